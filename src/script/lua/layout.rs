@@ -1,0 +1,179 @@
+//! The memory layout of Lua 5.1.5's own structures.
+//!
+//! Reading a stack slot through the C API costs a call that cannot be inlined, and a script makes dozens
+//! per command. Lua 5.1 is frozen, so the few structures on that path are mirrored here, and [`verify`]
+//! checks the mirror against the linked library whenever a state is made.
+
+use std::ffi::{c_int, c_void};
+
+use mlua::ffi;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub union Payload {
+    pub object: *mut c_void,
+    pub number: f64,
+    pub boolean: c_int,
+}
+
+/// `TValue`
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Value {
+    pub payload: Payload,
+    pub tag: c_int,
+}
+
+impl Value {
+    pub const NIL: Self = Self::object(ffi::LUA_TNIL, std::ptr::null_mut());
+    pub const NONE: Self = Self::object(ffi::LUA_TNONE, std::ptr::null_mut());
+
+    pub const fn object(tag: c_int, object: *mut c_void) -> Self {
+        Self { payload: Payload { object }, tag }
+    }
+}
+
+/// The bit of `marked` that says the collector has already traversed an object.
+pub const BLACK: u8 = 1 << 2;
+
+/// `TString`. The bytes follow it, and then a zero.
+#[repr(C, align(8))]
+pub struct Text {
+    pub next: *mut Text,
+    pub tag: u8,
+    pub marked: u8,
+    pub reserved: u8,
+    pub hash: u32,
+    pub len: usize,
+}
+
+/// `Node`
+#[repr(C)]
+pub struct Node {
+    pub value: Value,
+    pub key_payload: Payload,
+    pub key_tag: c_int,
+    pub next: *mut Node,
+}
+
+/// `Table`
+#[repr(C)]
+pub struct Table {
+    pub next: *mut c_void,
+    pub tag: u8,
+    pub marked: u8,
+    pub flags: u8,
+    pub log_nodes: u8,
+    pub metatable: *mut Table,
+    pub array: *mut Value,
+    pub nodes: *mut Node,
+    pub last_free: *mut Node,
+    pub gray_list: *mut c_void,
+    pub array_len: c_int,
+}
+
+/// The head of `CClosure`.
+#[repr(C)]
+pub struct Closure {
+    pub next: *mut c_void,
+    pub tag: u8,
+    pub marked: u8,
+    pub is_native: u8,
+    pub upvalue_count: u8,
+    pub gray_list: *mut c_void,
+    pub environment: *mut Table,
+    pub function: *mut c_void,
+    pub upvalues: [Value; 0],
+}
+
+/// The head of `CallInfo`.
+#[repr(C)]
+pub struct Call {
+    pub base: *mut Value,
+    pub function: *mut Value,
+    pub top: *mut Value,
+}
+
+/// `lua_State`
+#[repr(C)]
+pub struct Thread {
+    pub next: *mut c_void,
+    pub tag: u8,
+    pub marked: u8,
+    pub status: u8,
+    pub top: *mut Value,
+    pub base: *mut Value,
+    pub global: *mut Global,
+    pub call: *mut Call,
+    pub saved_pc: *const u32,
+    pub stack_last: *mut Value,
+    pub stack: *mut Value,
+    pub last_call: *mut Call,
+    pub first_call: *mut Call,
+    pub stack_size: c_int,
+    pub call_capacity: c_int,
+    pub native_depth: u16,
+    pub base_native_depth: u16,
+    pub hook_mask: u8,
+    pub allow_hook: u8,
+    pub hook_interval: c_int,
+    pub hook_countdown: c_int,
+    pub hook: *mut c_void,
+    pub globals: Value,
+    pub environment: Value,
+    pub open_upvalues: *mut c_void,
+    pub gray_list: *mut c_void,
+    pub error_jump: *mut c_void,
+    pub error_handler: isize,
+}
+
+/// The head of `global_State`.
+#[repr(C)]
+pub struct Global {
+    pub strings: *mut *mut Text,
+    pub string_count: u32,
+    pub string_buckets: c_int,
+    pub allocator: *mut c_void,
+    pub allocator_data: *mut c_void,
+    pub current_white: u8,
+    pub collector_phase: u8,
+    pub sweep_position: c_int,
+    pub collector_lists: [*mut c_void; 6],
+    pub scratch: [usize; 3],
+    pub threshold: usize,
+    pub total_bytes: usize,
+    pub estimate: usize,
+    pub debt: usize,
+    pub pause: c_int,
+    pub step_multiplier: c_int,
+    pub panic: *mut c_void,
+    pub registry: Value,
+    pub main_thread: *mut Thread,
+}
+
+/// Panics unless the linked Lua is laid out as mirrored above.
+///
+/// # Safety
+/// `state` is a new main thread whose hook fires every `hook_interval` instructions.
+pub unsafe fn verify(state: *mut ffi::lua_State, hook_interval: c_int) {
+    let thread = state.cast::<Thread>();
+    // SAFETY: the state is live with room for two values, and each pointer is checked before it is followed.
+    unsafe {
+        assert_eq!((*thread).hook_interval, hook_interval);
+        assert_eq!(
+            (*thread).globals.payload.object.cast_const(),
+            ffi::lua_topointer(state, ffi::LUA_GLOBALSINDEX)
+        );
+        assert_eq!((*(*thread).global).main_thread, thread);
+        ffi::lua_pushlstring_(state, c"abc".as_ptr(), 3);
+        ffi::lua_createtable(state, 5, 4);
+        assert_eq!((*thread).top.offset_from((*thread).base), 2);
+        let text = (*(*thread).base).payload.object.cast::<Text>();
+        assert_eq!(text.add(1).cast_const().cast(), ffi::lua_tostring(state, 1));
+        assert_eq!((*text).len, 3);
+        let table = (*(*thread).base.add(1)).payload.object.cast::<Table>();
+        assert_eq!(((*table).array_len, (*table).log_nodes), (5, 2));
+        assert_eq!((*table).nodes.add(4), (*table).last_free);
+        ffi::lua_settop(state, 0);
+    }
+}

@@ -1,0 +1,218 @@
+//! What keeps a script within its time and memory: the allocator, the instruction hook and polling.
+//!
+//! Lua 5.1 cannot collect from inside its allocator. So the allocator lets the heap pass the limit and asks
+//! for a poll, which collects and aborts only if live data is still over. It refuses outright only a large
+//! block that no collection could make room for.
+
+use std::ffi::{c_int, c_void};
+use std::ptr::{self, NonNull};
+
+use mlua::ffi;
+
+use super::layout::Thread;
+use super::{Abort, Frame, Raise, Return, Service, Shared};
+use crate::memory;
+
+/// Instructions between polls: a few microseconds.
+pub const HOOK_INTERVAL: c_int = 1000;
+/// Bytes or steps of native work between polls.
+pub const FUEL: isize = 32 * 1024;
+/// A block that takes long enough to fill to be worth a poll.
+const LARGE_BLOCK: usize = 64 * 1024;
+
+impl Shared {
+    /// Makes the next instruction or charge poll.
+    #[inline]
+    pub(super) fn poll_soon(&self) {
+        self.fuel.set(-1);
+        // SAFETY: `running` is null only while the state is being made, and otherwise a live thread.
+        unsafe {
+            if let Some(thread) = NonNull::new(self.running.get()) {
+                (*thread.as_ptr()).hook_countdown = 1;
+            }
+        }
+    }
+
+    #[cold]
+    fn admits(&self, block: usize, heap: usize) -> bool {
+        self.poll_soon();
+        let limit = self.limit.get();
+        // Small blocks always pass: Lua makes some outside any protected call, and the poll is near.
+        if self.in_rust.get() || block < LARGE_BLOCK || (block <= limit && heap / 2 <= limit) {
+            return true;
+        }
+        if self.abort.get().is_none() {
+            self.abort.set(Some(Abort::OutOfMemory));
+            self.abort_location.take();
+        }
+        false
+    }
+}
+
+/// `lua_Alloc`
+pub unsafe extern "C" fn allocate(
+    data: *mut c_void,
+    block: *mut c_void,
+    old: usize,
+    new: usize,
+) -> *mut c_void {
+    // SAFETY: `data` is the `Shared` given to `lua_newstate`.
+    let shared = unsafe { &*data.cast::<Shared>() };
+    // A size that is a multiple of 8 gets a block aligned to 8.
+    let (old, new) = ((old + 7) & !7, new.saturating_add(7) & !7);
+    let heap = (shared.heap.get() - old).saturating_add(new);
+    if new > old && (heap > shared.alarm.get() || new >= LARGE_BLOCK) && !shared.admits(new, heap) {
+        return ptr::null_mut();
+    }
+    shared.heap.set(heap);
+    match (NonNull::new(block.cast::<u8>()), new) {
+        (None, 0) => ptr::null_mut(),
+        (None, _) => memory::allocate(new).as_ptr().cast(),
+        (Some(block), 0) => {
+            // SAFETY: Lua passes a block from this function with the size that it asked for.
+            unsafe { memory::release(block, old) };
+            ptr::null_mut()
+        }
+        // SAFETY: as above.
+        (Some(block), _) => unsafe { memory::resize(block, old, new).as_ptr().cast() },
+    }
+}
+
+/// `lua_Hook`
+pub unsafe extern "C-unwind" fn hook(state: *mut ffi::lua_State, _: *mut ffi::lua_Debug) {
+    // SAFETY: Lua calls this on a live thread. The frame leaves the stack alone and has no destructor.
+    unsafe {
+        let frame = Frame::new(state.cast());
+        frame.shared.in_rust.set(true);
+        let stop = frame.poll().is_err();
+        frame.shared.in_rust.set(false);
+        if stop {
+            throw_abort(state.cast());
+        }
+    }
+}
+
+/// Throws past any error handler, which would otherwise run with the hook switched off.
+///
+/// # Safety
+/// `thread` is running, and no Rust frame up to the nearest protected call has a destructor pending.
+#[cold]
+pub unsafe fn throw_abort(thread: *mut Thread) -> ! {
+    // SAFETY: the protected call that catches this restores its own handler.
+    unsafe {
+        (*thread).hook_countdown = 1;
+        (*thread).error_handler = 0;
+        Frame::new(thread).push_nil();
+        ffi::lua_error(thread.cast())
+    }
+}
+
+impl Frame<'_> {
+    /// Accounts for `work` bytes or steps. Any loop that a script can make long must call this: now and then
+    /// it polls, so that the script can be stopped and other clients answered.
+    #[inline]
+    pub fn charge(&self, work: usize) -> Result<(), Raise> {
+        let fuel = self.shared.fuel.get().saturating_sub_unsigned(work);
+        self.shared.fuel.set(fuel);
+        if fuel < 0 { self.poll() } else { Ok(()) }
+    }
+
+    /// Aborts the run unless `bytes` more fit under the memory limit. Call it before building or pushing
+    /// something whose size a script controls.
+    #[inline]
+    pub fn afford(&self, bytes: usize) -> Result<(), Raise> {
+        if self.shared.heap.get().saturating_add(bytes) > self.shared.alarm.get() {
+            return self.collect_for(bytes);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn collect_for(&self, bytes: usize) -> Result<(), Raise> {
+        self.collect_garbage();
+        let (needed, limit) = (self.shared.heap.get().saturating_add(bytes), self.shared.limit.get());
+        if needed > limit {
+            return Err(self.abort(Abort::OutOfMemory));
+        }
+        // Without this slack a script just under the limit would collect on every allocation.
+        self.shared.alarm.set(limit.max(needed.saturating_add(limit / 8)));
+        Ok(())
+    }
+
+    /// Fails if the run is aborted or must be now.
+    #[inline(never)]
+    pub fn poll(&self) -> Result<(), Raise> {
+        self.check_abort()?;
+        self.afford(0)?;
+        self.shared.fuel.set(FUEL);
+        let Some(mut supervisor) = self.shared.supervisor.take() else { return Ok(()) };
+        // SAFETY: `enter` keeps it borrowed, and taking it out of the cell makes this the only reference.
+        let verdict = unsafe { supervisor.as_mut() }.poll();
+        self.shared.supervisor.set(Some(supervisor));
+        verdict.map_err(|reason| self.abort(reason))
+    }
+
+    /// Has the supervisor act as this native.
+    #[inline]
+    pub fn ask(&mut self, service: Service) -> Return {
+        self.check_abort()?;
+        let Some(mut supervisor) = self.shared.supervisor.take() else {
+            return Err(self.error("the server cannot be called from here"));
+        };
+        // SAFETY: as in `poll`.
+        let result = unsafe { supervisor.as_mut() }.serve(service, self);
+        self.shared.supervisor.set(Some(supervisor));
+        result
+    }
+
+    /// Ends the run. The first reason given stands.
+    #[cold]
+    pub fn abort(&self, reason: Abort) -> Raise {
+        if self.aborted().is_none() {
+            self.shared.abort.set(Some(reason));
+            self.shared.abort_location.replace(self.script_location());
+        }
+        self.shared.poll_soon();
+        Raise(())
+    }
+
+    #[inline]
+    pub fn aborted(&self) -> Option<Abort> {
+        self.shared.abort.get()
+    }
+
+    /// Where the script was when it was aborted, if that is known.
+    pub fn abort_location(&self) -> Option<super::Location> {
+        self.shared.abort_location.take()
+    }
+
+    #[inline]
+    pub(super) fn check_abort(&self) -> Result<(), Raise> {
+        if self.aborted().is_some() { Err(Raise(())) } else { Ok(()) }
+    }
+
+    pub fn collect_garbage(&self) {
+        // SAFETY: there are no finalizers, and whatever Rust borrows is on the stack.
+        unsafe { ffi::lua_gc(self.state(), ffi::LUA_GCCOLLECT, 0) };
+    }
+
+    /// Does as much collection as allocating `kilobytes` would, and says whether that ended a cycle.
+    pub fn step_collector(&self, kilobytes: u16) -> bool {
+        // SAFETY: as in `collect_garbage`.
+        unsafe { ffi::lua_gc(self.state(), ffi::LUA_GCSTEP, kilobytes.into()) != 0 }
+    }
+
+    /// Sets how far the heap grows between cycles, and how fast a cycle goes, both in percent.
+    pub fn pace_collector(&self, pause: u16, speed: u16) {
+        // SAFETY: these only store a number.
+        unsafe {
+            ffi::lua_gc(self.state(), ffi::LUA_GCSETPAUSE, pause.into());
+            ffi::lua_gc(self.state(), ffi::LUA_GCSETSTEPMUL, speed.into());
+        }
+    }
+
+    /// Bytes on the Lua heap, garbage included.
+    pub fn heap_size(&self) -> usize {
+        self.shared.heap.get()
+    }
+}

@@ -1,0 +1,6 @@
+//! Lua scripts and functions.
+
+mod lib;
+mod lua;
+#[cfg(test)]
+mod testing;
