@@ -1,0 +1,129 @@
+//! Raw memory: the allocators, their accounting, and the thin pointer that stored data lives behind.
+//!
+//! Blocks of up to a kilobyte come from a size-class slab, because general allocators round to 16 bytes
+//! and an entry is often under 40. Larger ones come from the global allocator.
+#![allow(unsafe_code)]
+
+mod blob;
+mod global;
+mod slab;
+
+use std::alloc::{self, Layout};
+use std::ptr::NonNull;
+
+pub use blob::Blob;
+pub use slab::maintain;
+
+/// Bytes in live allocations, as seen from the executor's thread.
+pub fn used() -> usize {
+    global::used() + slab::used()
+}
+
+/// Resident bytes of the process, or 0 where the system does not tell.
+pub fn resident() -> usize {
+    let pages = std::fs::read_to_string("/proc/self/statm")
+        .ok()
+        .and_then(|text| text.split(' ').nth(1)?.parse::<usize>().ok());
+    // SAFETY: sysconf only reads a constant of the system.
+    pages.unwrap_or(0) * unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize
+}
+
+/// Processor time that the process has spent in user code and in the kernel, in seconds.
+pub fn processor_time() -> (f64, f64) {
+    // SAFETY: `rusage` is plain integers, and getrusage fills the one it is given.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_SELF, &mut usage);
+        usage
+    };
+    let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
+    (seconds(usage.ru_utime), seconds(usage.ru_stime))
+}
+
+/// Asks the processor to start loading the cache line at `address`, which need not be valid.
+#[inline(always)]
+pub fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and SSE is part of every x86-64.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults and changes no state.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    let _ = address;
+}
+
+/// The size of the block that holds `size` bytes. Steps grow with the size, so that a block which is
+/// extended bit by bit moves a bounded number of times for each doubling.
+#[inline(always)]
+pub const fn block_size(size: usize) -> usize {
+    let step = if size <= 128 {
+        4
+    } else if size <= slab::LARGEST {
+        size.next_power_of_two() / 32
+    } else {
+        size.next_power_of_two() / 8
+    };
+    (size + step - 1) & !(step - 1)
+}
+
+fn large_layout(block: usize) -> Layout {
+    Layout::from_size_align(block, 8).expect("sizes are bounded far below isize::MAX")
+}
+
+/// Allocates `size` bytes, which must not be 0. The block is aligned to 8 if `size` is a multiple of 8,
+/// and otherwise to 4.
+#[inline(always)]
+pub fn allocate(size: usize) -> NonNull<u8> {
+    debug_assert!(size > 0);
+    let block = block_size(size);
+    if block <= slab::LARGEST { slab::allocate(block) } else { allocate_large(block) }
+}
+
+fn allocate_large(block: usize) -> NonNull<u8> {
+    let layout = large_layout(block);
+    // SAFETY: the layout's size is not zero.
+    NonNull::new(unsafe { alloc::alloc(layout) }).unwrap_or_else(|| alloc::handle_alloc_error(layout))
+}
+
+/// Frees a block, on any thread.
+///
+/// # Safety
+/// `pointer` came from [`allocate`] or [`resize`] with this `size`, and is not used again.
+#[inline(always)]
+pub unsafe fn release(pointer: NonNull<u8>, size: usize) {
+    // SAFETY: the size selects the allocator that made the block.
+    unsafe {
+        if size <= slab::LARGEST {
+            slab::release(pointer);
+        } else {
+            alloc::dealloc(pointer.as_ptr(), large_layout(block_size(size)));
+        }
+    }
+}
+
+/// Changes a block's size to `new` (not 0), keeping the bytes that both sizes cover.
+///
+/// # Safety
+/// As for [`release`], with `old` as the size.
+#[inline]
+pub unsafe fn resize(pointer: NonNull<u8>, old: usize, new: usize) -> NonNull<u8> {
+    let (old_block, new_block) = (block_size(old), block_size(new));
+    if old_block == new_block {
+        return pointer;
+    }
+    // SAFETY: the caller owns `old` bytes at `pointer`, and a new block cannot overlap them.
+    unsafe {
+        if old_block.min(new_block) > slab::LARGEST {
+            let moved = alloc::realloc(pointer.as_ptr(), large_layout(old_block), new_block);
+            return NonNull::new(moved).unwrap_or_else(|| alloc::handle_alloc_error(large_layout(new_block)));
+        }
+        let moved = allocate(new);
+        moved.copy_from_nonoverlapping(pointer, old.min(new));
+        release(pointer, old);
+        moved
+    }
+}

@@ -1,0 +1,306 @@
+//! A size-class allocator for small blocks, with one heap a thread.
+//!
+//! ```text
+//! region (2 MiB, aligned):  | 32 page headers | rest of page 0 | page 1 | ... | page 31 |
+//! page (64 KiB):            | block | block | ... |     all of one size, with no header of their own
+//! ```
+//!
+//! A free block holds the offset of the next free one in its first two bytes. Only the owning thread
+//! touches a page's lists and counts. Another thread frees a block by pushing it on the page's `foreign`
+//! list, which the owner takes over whole in [`maintain`]; until then the block counts as used, so the
+//! page cannot be recycled under that thread.
+
+use std::cell::{Cell, RefCell};
+use std::mem::ManuallyDrop;
+use std::ptr::{self, NonNull};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// The largest block that the slab serves.
+pub const LARGEST: usize = 1024;
+const PAGE: usize = 1 << 16;
+const REGION: usize = 1 << 21;
+const HEADERS: usize = REGION / PAGE * size_of::<Page>();
+const REGIONS_PER_MAPPING: usize = 16;
+/// A heap below this size does without huge pages, which would round its footprint up to 2 MiB.
+const SMALL_HEAP_REGIONS: usize = 4;
+/// Ends a list of blocks. Real offsets are multiples of 4.
+const END: u16 = 1;
+
+#[repr(align(64))]
+struct Page {
+    free: Cell<u16>,
+    /// Offset of the first block that was never handed out. Memory past it is not resident yet.
+    fresh: Cell<u32>,
+    used: Cell<u32>,
+    capacity: Cell<u32>,
+    block: Cell<u32>,
+    previous: Cell<Option<&'static Page>>,
+    next: Cell<Option<&'static Page>>,
+    start: *mut u8,
+    owner: &'static Inbox,
+    /// Blocks freed by other threads: first offset, last offset and count, 16 bits each.
+    foreign: AtomicU64,
+}
+
+const _: () = assert!(size_of::<Page>() == 64);
+
+/// Addresses of the pages that have foreign blocks waiting. Its own address identifies the heap.
+type Inbox = Mutex<Vec<usize>>;
+
+struct Heap {
+    /// For each block size, the pages with room.
+    classes: [Cell<Option<&'static Page>>; LARGEST / 4 + 1],
+    inbox: Cell<Option<&'static Inbox>>,
+    used: Cell<usize>,
+    // No destructor: blocks may outlive the thread, and access needs no "is it alive" check.
+    spare: ManuallyDrop<RefCell<Spare>>,
+}
+
+struct Spare {
+    /// Empty pages that are still resident, most recently used last.
+    warm: Vec<&'static Page>,
+    /// How many of `warm` nothing has needed since the last `maintain`.
+    unneeded: usize,
+    cold: Vec<&'static Page>,
+    next_region: *mut u8,
+    regions: usize,
+}
+
+thread_local! {
+    static HEAP: Heap = const {
+        let spare =
+            Spare { warm: Vec::new(), unneeded: 0, cold: Vec::new(), next_region: ptr::null_mut(), regions: 0 };
+        Heap {
+            classes: [const { Cell::new(None) }; LARGEST / 4 + 1],
+            inbox: Cell::new(None),
+            used: Cell::new(0),
+            spare: ManuallyDrop::new(RefCell::new(spare)),
+        }
+    };
+}
+
+pub fn used() -> usize {
+    HEAP.with(|heap| heap.used.get())
+}
+
+#[inline(always)]
+pub fn allocate(block: usize) -> NonNull<u8> {
+    HEAP.with(|heap| {
+        let page = heap.classes[block / 4].get().unwrap_or_else(|| heap.add_page(block));
+        // SAFETY: a listed page has room: a free block, which holds a link, or fresh space.
+        let pointer = unsafe {
+            if page.free.get() == END {
+                page.start.add(page.fresh.replace(page.fresh.get() + block as u32) as usize)
+            } else {
+                let pointer = page.start.add(page.free.get().into());
+                page.free.set(pointer.cast::<u16>().read());
+                pointer
+            }
+        };
+        heap.used.set(heap.used.get() + block);
+        page.used.set(page.used.get() + 1);
+        if page.used == page.capacity {
+            heap.unlist(page);
+        }
+        // SAFETY: it points into a mapping.
+        unsafe { NonNull::new_unchecked(pointer) }
+    })
+}
+
+/// # Safety
+/// `pointer` came from [`allocate`], on any thread, and is not used again.
+#[inline(always)]
+pub unsafe fn release(pointer: NonNull<u8>) {
+    let (address, link) = (pointer.addr().get(), pointer.cast::<u16>());
+    let header = (address & !(REGION - 1)) + address % REGION / PAGE * size_of::<Page>();
+    // SAFETY: regions are never unmapped. A foreign thread uses only `owner` and `foreign`.
+    let page: &'static Page = unsafe { &*pointer.as_ptr().with_addr(header).cast() };
+    let offset = address as u16;
+    HEAP.with(|heap| {
+        if heap.inbox.get().is_some_and(|inbox| ptr::eq(inbox, page.owner)) {
+            // SAFETY: the block is ours again, and is aligned and large enough for a link.
+            unsafe { link.write(page.free.replace(offset)) };
+            heap.returned(page, 1);
+        } else {
+            // SAFETY: as above.
+            unsafe { release_foreign(page, link, offset) };
+        }
+    });
+}
+
+#[cold]
+unsafe fn release_foreign(page: &'static Page, link: NonNull<u16>, offset: u16) {
+    let before = page.foreign.fetch_update(Ordering::AcqRel, Ordering::Acquire, |list| {
+        // SAFETY: until the update succeeds, the block belongs to the caller.
+        unsafe { link.write(list as u16) };
+        let rest = if list == 0 { u64::from(offset) << 16 } else { list & !0xffff };
+        Some(rest + (1 << 32) + u64::from(offset))
+    });
+    if before == Ok(0) {
+        page.owner.lock().expect("no panic under the lock").push(ptr::from_ref(page).expose_provenance());
+    }
+}
+
+/// Takes back the blocks that other threads freed, and returns some of the pages that have lain empty
+/// since the last call to the system. Call it a few times a second.
+pub fn maintain() {
+    const MOST_PAGES_RETURNED: usize = 256;
+    HEAP.with(|heap| {
+        let Some(inbox) = heap.inbox.get() else { return };
+        let waiting = std::mem::take(&mut *inbox.lock().expect("no panic under the lock"));
+        for address in waiting {
+            // SAFETY: the inbox holds pages of this heap, each with a list whose blocks are now ours.
+            unsafe {
+                let page: &'static Page = &*ptr::with_exposed_provenance(address);
+                let list = page.foreign.swap(0, Ordering::AcqRel);
+                let last = page.start.add(usize::from((list >> 16) as u16));
+                last.cast::<u16>().write(page.free.replace(list as u16));
+                heap.returned(page, (list >> 32) as u32);
+            }
+        }
+        let Spare { warm, unneeded, cold, .. } = &mut *heap.spare.borrow_mut();
+        for page in warm.drain(..MOST_PAGES_RETURNED.min(*unneeded)) {
+            if page.first_block() == 0 {
+                // SAFETY: the page holds no block and no header.
+                unsafe { libc::madvise(page.start.cast(), PAGE, libc::MADV_DONTNEED) };
+            }
+            cold.push(page);
+        }
+        *unneeded = warm.len();
+    });
+}
+
+impl Page {
+    fn first_block(&self) -> usize {
+        if self.start.addr().is_multiple_of(REGION) { HEADERS } else { 0 }
+    }
+}
+
+impl Heap {
+    fn class(&self, page: &Page) -> &Cell<Option<&'static Page>> {
+        &self.classes[page.block.get() as usize / 4]
+    }
+
+    fn list(&self, page: &'static Page) {
+        page.previous.set(None);
+        page.next.set(self.class(page).replace(Some(page)));
+        if let Some(next) = page.next.get() {
+            next.previous.set(Some(page));
+        }
+    }
+
+    fn unlist(&self, page: &'static Page) {
+        page.previous.get().map_or(self.class(page), |previous| &previous.next).set(page.next.get());
+        if let Some(next) = page.next.get() {
+            next.previous.set(page.previous.get());
+        }
+    }
+
+    #[inline(always)]
+    fn returned(&self, page: &'static Page, blocks: u32) {
+        self.used.set(self.used.get() - (blocks * page.block.get()) as usize);
+        if page.used.replace(page.used.get() - blocks) == page.capacity.get() {
+            self.list(page);
+        }
+        if page.used.get() == 0 {
+            self.retire(page);
+        }
+    }
+
+    /// Offers an empty page to every class, unless it is the last of its own.
+    #[inline(never)]
+    fn retire(&self, page: &'static Page) {
+        if page.previous.get().is_some() || page.next.get().is_some() {
+            self.unlist(page);
+            self.spare.borrow_mut().warm.push(page);
+        }
+    }
+
+    #[cold]
+    fn add_page(&self, block: usize) -> &'static Page {
+        let spare = &mut *self.spare.borrow_mut();
+        if spare.warm.is_empty() && spare.cold.is_empty() {
+            let inbox = self.inbox.get().unwrap_or_else(|| Box::leak(Box::default()));
+            self.inbox.set(Some(inbox));
+            spare.add_region(inbox);
+        }
+        let page = spare.warm.pop().or_else(|| spare.cold.pop()).expect("a region was just added");
+        spare.unneeded = spare.unneeded.min(spare.warm.len());
+        page.free.set(END);
+        page.fresh.set(page.first_block() as u32);
+        page.capacity.set(((PAGE - page.first_block()) / block) as u32);
+        page.block.set(block as u32);
+        self.list(page);
+        page
+    }
+}
+
+impl Spare {
+    fn add_region(&mut self, owner: &'static Inbox) {
+        if self.regions.is_multiple_of(REGIONS_PER_MAPPING) {
+            self.next_region = map_regions();
+        }
+        let region = self.next_region;
+        self.next_region = region.wrapping_add(REGION);
+        self.regions += 1;
+        #[cfg(target_os = "linux")]
+        {
+            let small = self.regions <= SMALL_HEAP_REGIONS;
+            let advice = if small { libc::MADV_NOHUGEPAGE } else { libc::MADV_HUGEPAGE };
+            // SAFETY: the advice changes no contents.
+            unsafe { libc::madvise(region.cast(), REGION, advice) };
+        }
+        for index in (0..REGION / PAGE).rev() {
+            let page = Page {
+                free: Cell::new(END),
+                fresh: Cell::new(0),
+                used: Cell::new(0),
+                capacity: Cell::new(0),
+                block: Cell::new(0),
+                previous: Cell::new(None),
+                next: Cell::new(None),
+                start: region.wrapping_add(index * PAGE),
+                owner,
+                foreign: AtomicU64::new(0),
+            };
+            // SAFETY: the region is new, aligned, never unmapped, and starts with room for its headers.
+            self.cold.push(unsafe {
+                let header = region.cast::<Page>().add(index);
+                header.write(page);
+                &*header
+            });
+        }
+    }
+}
+
+fn map_regions() -> *mut u8 {
+    let size = (REGIONS_PER_MAPPING + 1) * REGION;
+    let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    // SAFETY: a new anonymous mapping aliases nothing.
+    let mapping = unsafe { libc::mmap(ptr::null_mut(), size, access, kind, -1, 0) };
+    if mapping == libc::MAP_FAILED {
+        std::alloc::handle_alloc_error(super::large_layout(size));
+    }
+    mapping.cast::<u8>().map_addr(|address| address.next_multiple_of(REGION))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::memory::Blob;
+
+    #[test]
+    fn blocks_freed_on_another_thread_return_to_their_heap() {
+        let before = super::used();
+        let mut blobs: Vec<Blob> = (0..50_000).map(|n| Blob::new(&vec![n as u8; n % 300])).collect();
+        let kept: Vec<Blob> = blobs.extract_if(.., |blob| blob.len() % 7 == 0).collect();
+        std::thread::spawn(move || drop(blobs)).join().unwrap();
+        super::maintain();
+        super::maintain();
+        let refill: Vec<Blob> = (0..50_000).map(|n| Blob::new(&vec![0xee; n % 300])).collect();
+        let expected = (0..50_000).filter(|n| n % 300 % 7 == 0).map(|n| vec![n as u8; n % 300]);
+        assert!(kept.iter().map(|blob| blob.to_vec()).eq(expected));
+        drop((kept, refill));
+        assert_eq!(super::used(), before);
+    }
+}

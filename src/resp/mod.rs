@@ -1,0 +1,9 @@
+//! The wire format: requests in, replies out.
+
+mod inline;
+mod reply;
+mod request;
+
+pub use inline::split_words;
+pub use reply::{Protocol, Replied, Reply, write_command};
+pub use request::{Parsed, Parser, ProtocolError};
