@@ -1,0 +1,5 @@
+//! Containers with no Redis semantics.
+
+pub mod packed;
+pub mod table;
+pub mod varint;

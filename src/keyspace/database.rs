@@ -1,0 +1,86 @@
+//! One numbered database: its table, and totals that must follow every change to it.
+
+use crate::collections::table::{Item, Position, Table, Vacancy};
+use crate::value::Entry;
+
+#[derive(Default)]
+pub struct Database {
+    pub(super) table: Table<Entry>,
+    /// How many keys have a deadline, and the sum of those deadlines.
+    volatile: usize,
+    deadline_sum: i128,
+}
+
+impl Database {
+    pub fn table(&self) -> &Table<Entry> {
+        &self.table
+    }
+
+    pub fn len(&self) -> usize {
+        self.table.len()
+    }
+
+    pub fn volatile(&self) -> usize {
+        self.volatile
+    }
+
+    /// The mean time to live of the keys that have one, in milliseconds.
+    pub fn average_ttl(&self, now: i64) -> i64 {
+        self.deadline_sum
+            .checked_div(self.volatile as i128)
+            .map_or(0, |mean| (mean as i64).saturating_sub(now).max(0))
+    }
+
+    #[inline]
+    pub fn live(&self, key: &[u8], now: i64) -> Option<&Entry> {
+        self.table.get(key).filter(|entry| !entry.is_expired(now))
+    }
+
+    #[inline(always)]
+    fn account(&mut self, old: Option<i64>, new: Option<i64>) {
+        if old != new {
+            self.volatile = self.volatile + usize::from(new.is_some()) - usize::from(old.is_some());
+            self.deadline_sum += i128::from(new.unwrap_or(0)) - i128::from(old.unwrap_or(0));
+        }
+    }
+
+    #[inline]
+    pub(super) fn insert(&mut self, vacancy: Vacancy, entry: Entry) -> Position {
+        self.account(None, entry.deadline());
+        self.table.insert(vacancy, entry)
+    }
+
+    #[inline]
+    pub(super) fn replace(&mut self, position: Position, entry: Entry) -> Entry {
+        self.account(self.table[position].deadline(), entry.deadline());
+        self.table.replace(position, entry)
+    }
+
+    #[inline]
+    pub(super) fn remove_at(&mut self, position: Position) -> Entry {
+        self.account(self.table[position].deadline(), None);
+        self.table.remove_at(position)
+    }
+
+    #[inline]
+    pub(super) fn set_deadline(&mut self, position: Position, deadline: Option<i64>) {
+        self.account(self.table[position].deadline(), deadline);
+        self.table[position].set_deadline(deadline);
+        self.table.reschedule(position);
+    }
+
+    /// Returns the entry that had the same key.
+    pub(super) fn put(&mut self, entry: Entry) -> Option<Entry> {
+        match self.table.find(entry.key()) {
+            Ok(position) => Some(self.replace(position, entry)),
+            Err(vacancy) => {
+                self.insert(vacancy, entry);
+                None
+            }
+        }
+    }
+
+    pub(super) fn remove(&mut self, key: &[u8]) -> Option<Entry> {
+        self.table.find(key).ok().map(|position| self.remove_at(position))
+    }
+}

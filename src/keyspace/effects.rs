@@ -1,0 +1,131 @@
+//! What a unit did to which keys, in order, for those who must hear of it when it commits.
+
+use std::ops::Range;
+
+use crate::value::Kind;
+
+bitflags::bitflags! {
+    /// The classes of `notify-keyspace-events`.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Class: u16 {
+        const GENERIC = 1;
+        const STRING = 1 << 1;
+        const LIST = 1 << 2;
+        const SET = 1 << 3;
+        const ZSET = 1 << 4;
+        const HASH = 1 << 5;
+        const EXPIRED = 1 << 6;
+        const MISS = 1 << 7;
+        const NEW = 1 << 8;
+    }
+}
+
+impl Class {
+    pub const fn of(kind: Kind) -> Self {
+        Self::from_bits_retain(Self::STRING.bits() << kind as u8)
+    }
+}
+
+/// A change as a keyspace notification names it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Event {
+    pub class: Class,
+    pub name: &'static str,
+}
+
+impl Event {
+    pub const DELETE: Self = Self::generic("del");
+    pub const EXPIRE: Self = Self::generic("expire");
+    pub const PERSIST: Self = Self::generic("persist");
+    pub const EXPIRED: Self = Self { class: Class::EXPIRED, name: "expired" };
+    pub const MISS: Self = Self { class: Class::MISS, name: "keymiss" };
+    pub const NEW: Self = Self { class: Class::NEW, name: "new" };
+
+    pub const fn generic(name: &'static str) -> Self {
+        Self { class: Class::GENERIC, name }
+    }
+
+    pub const fn of(kind: Kind, name: &'static str) -> Self {
+        Self { class: Class::of(kind), name }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Change {
+    /// A command wrote to the key or deleted it.
+    Written,
+    /// The key was removed because its deadline had passed.
+    Expired,
+    /// Nothing more changed: the effect is only its event.
+    Notice,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect<K> {
+    Key { db: usize, key: K, change: Change, event: Event },
+    Flushed(usize),
+    Swapped(usize, usize),
+}
+
+#[derive(Default)]
+pub struct Effects {
+    /// Whether anything listens for changes. If not, none is recorded.
+    pub wanted: bool,
+    /// The classes whose bare notices are recorded.
+    pub notices: Class,
+    list: Vec<Effect<Range<usize>>>,
+    keys: Vec<u8>,
+}
+
+impl Effects {
+    #[inline(always)]
+    pub(super) fn push(&mut self, db: usize, key: &[u8], change: Change, event: Event) {
+        if if change == Change::Notice { self.notices.intersects(event.class) } else { self.wanted } {
+            self.record(db, key, change, event);
+        }
+    }
+
+    fn record(&mut self, db: usize, key: &[u8], change: Change, event: Event) {
+        let start = self.keys.len();
+        self.keys.extend_from_slice(key);
+        self.list.push(Effect::Key { db, key: start..self.keys.len(), change, event });
+    }
+
+    pub(super) fn push_whole(&mut self, effect: Effect<Range<usize>>) {
+        if self.wanted {
+            self.list.push(effect);
+        }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.list.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Effect<&[u8]>> {
+        self.list.iter().map(|effect| match effect.clone() {
+            Effect::Key { db, key, change, event } => Effect::Key { db, key: &self.keys[key], change, event },
+            Effect::Flushed(db) => Effect::Flushed(db),
+            Effect::Swapped(first, second) => Effect::Swapped(first, second),
+        })
+    }
+
+    pub(super) fn size(&self) -> usize {
+        size_of_val(&*self.list) + self.keys.len()
+    }
+
+    pub(super) fn mark(&self) -> (usize, usize) {
+        (self.list.len(), self.keys.len())
+    }
+
+    pub(super) fn truncate(&mut self, (effects, keys): (usize, usize)) {
+        self.list.truncate(effects);
+        self.keys.truncate(keys);
+    }
+
+    pub fn clear(&mut self) {
+        self.truncate((0, 0));
+        self.list.shrink_to(1 << 12);
+        self.keys.shrink_to(1 << 18);
+    }
+}

@@ -1,0 +1,223 @@
+//! The databases, and the one path by which they change.
+//!
+//! Handlers read through typed views and write through guards ([`Slot`] for a whole key, [`Writer`]
+//! inside a value). A real change records its inverse in the journal and appends to the effects of the
+//! current *unit*: one outermost command, transaction, script or expiry step, with a fixed clock.
+
+mod database;
+mod effects;
+mod expiry;
+mod hash;
+mod journal;
+mod list;
+mod log;
+mod reclaim;
+mod set;
+mod slot;
+mod string;
+mod unit;
+mod writer;
+mod zset;
+
+pub use database::Database;
+pub use effects::{Change, Class, Effect, Event};
+pub use log::Log;
+pub use slot::Slot;
+pub use unit::{Savepoint, Unit};
+pub use writer::Writer;
+
+use crate::collections::table::Item;
+use crate::value::{Entry, Type};
+
+/// The key holds a value of another type.
+#[derive(Debug)]
+pub struct WrongType;
+
+#[derive(Default)]
+pub struct Counters {
+    pub hits: u64,
+    pub misses: u64,
+    pub expired: u64,
+}
+
+pub struct Keyspace {
+    databases: Vec<Database>,
+    /// The database that keys refer to.
+    pub selected: usize,
+    pub unit: Unit,
+    pub counters: Counters,
+    sweeper: expiry::Sweeper,
+}
+
+impl Keyspace {
+    pub fn new(databases: usize) -> Self {
+        Self {
+            databases: std::iter::repeat_with(Database::default).take(databases).collect(),
+            selected: 0,
+            unit: Unit::default(),
+            counters: Counters::default(),
+            sweeper: expiry::Sweeper::default(),
+        }
+    }
+
+    /// The unit's clock, in milliseconds of Unix time.
+    #[inline]
+    pub fn now(&self) -> i64 {
+        self.unit.now
+    }
+
+    pub fn databases(&self) -> &[Database] {
+        &self.databases
+    }
+
+    /// The selected database as stored, with the keys that have expired but are not removed yet.
+    #[inline]
+    pub fn current(&self) -> &Database {
+        &self.databases[self.selected]
+    }
+
+    /// Looks a key up for a reader: counts a hit or miss, but not a use.
+    #[inline]
+    pub fn inspect(&mut self, key: &[u8]) -> Option<&Entry> {
+        self.lookup(key).map(|entry| &*entry)
+    }
+
+    /// Looks a key up for a reader, and counts that as a use of it.
+    #[inline]
+    pub fn entry(&mut self, key: &[u8]) -> Option<&Entry> {
+        let access = self.unit.access;
+        let entry = self.lookup(key)?;
+        if let Some(access) = access {
+            entry.set_access(access);
+        }
+        Some(entry)
+    }
+
+    #[inline(always)]
+    fn lookup(&mut self, key: &[u8]) -> Option<&mut Entry> {
+        let Ok(position) = self.locate(self.selected, key) else {
+            self.counters.misses += 1;
+            self.unit.effects.push(self.selected, key, Change::Notice, Event::MISS);
+            return None;
+        };
+        self.counters.hits += 1;
+        Some(&mut self.databases[self.selected].table[position])
+    }
+
+    #[inline]
+    pub fn read<T: Type>(&mut self, key: &[u8]) -> Result<Option<T::View<'_>>, WrongType> {
+        typed::<T>(self.entry(key))
+    }
+
+    /// Reads without counting or expiring, so that several views can be held at once. Call
+    /// [`Self::read`] on each key first.
+    #[inline]
+    pub fn peek<T: Type>(&self, key: &[u8]) -> Result<Option<T::View<'_>>, WrongType> {
+        typed::<T>(self.current().live(key, self.now()))
+    }
+
+    /// Opens a key, present or not, to be replaced, removed or given a deadline.
+    #[inline(always)]
+    pub fn slot<'a>(&'a mut self, key: &'a [u8]) -> Slot<'a> {
+        self.slot_in(self.selected, key)
+    }
+
+    #[inline(always)]
+    pub fn slot_in<'a>(&'a mut self, db: usize, key: &'a [u8]) -> Slot<'a> {
+        let place = self.locate(db, key);
+        Slot::new(&mut self.databases[db], &mut self.unit, db, key, place)
+    }
+
+    /// Opens a value to be changed. `event` names the change in keyspace notifications.
+    #[inline]
+    pub fn write<'a, T: Type>(
+        &'a mut self,
+        key: &'a [u8],
+        event: &'static str,
+    ) -> Result<Option<Writer<'a, T>>, WrongType> {
+        let slot = self.slot(key);
+        if slot.entry().is_some() { Writer::open(slot, event).map(Some) } else { Ok(None) }
+    }
+
+    /// As [`Self::write`], but a missing key is an empty value, which is kept only if it is changed.
+    #[inline]
+    pub fn write_or_create<'a, T: Type>(
+        &'a mut self,
+        key: &'a [u8],
+        event: &'static str,
+    ) -> Result<Writer<'a, T>, WrongType> {
+        Writer::open(self.slot(key), event)
+    }
+
+    /// Stores a computed value over whatever its key held. An empty collection deletes the key.
+    pub fn store(&mut self, key: &[u8], entry: Entry, event: Event) {
+        debug_assert!(entry.key() == key);
+        if entry.is_spent() {
+            self.slot(key).remove(Event::DELETE);
+        } else {
+            self.slot(key).put(entry, event);
+        }
+    }
+
+    /// Moves the value and deadline of `from`, which must exist, over `to`. Each is a database and a key.
+    pub fn relocate(&mut self, from: (usize, &[u8]), to: (usize, &[u8]), events: [Event; 2]) {
+        self.slot_in(to.0, to.1).vacate();
+        let mut entry = self.slot_in(from.0, from.1).take();
+        entry.rename(to.1);
+        self.databases[to.0].put(entry);
+        self.unit.journal.moved(from, to);
+        self.unit.effects.push(to.0, to.1, Change::Notice, Event::NEW);
+        self.unit.changed(from.0, from.1, events[0]);
+        self.unit.changed(to.0, to.1, events[1]);
+    }
+
+    /// Empties one database.
+    pub fn flush(&mut self, db: usize) {
+        // An empty flush is still a write: it must reach the log and stop a plain SCRIPT KILL.
+        self.unit.changes += self.databases[db].len().max(1) as u64;
+        self.unit.effects.push_whole(Effect::Flushed(db));
+        if self.databases[db].len() > 0 {
+            self.unit.journal.flushed(db, std::mem::take(&mut self.databases[db]));
+        }
+    }
+
+    pub fn swap(&mut self, first: usize, second: usize) {
+        self.unit.changes += 1;
+        if first != second {
+            self.databases.swap(first, second);
+            self.unit.journal.swapped(first, second);
+            self.unit.effects.push_whole(Effect::Swapped(first, second));
+        }
+    }
+
+    /// Any key of the selected database.
+    pub fn random_key(&mut self) -> Option<Vec<u8>> {
+        loop {
+            let key = self.current().table.random()?.key().to_vec();
+            if self.locate(self.selected, &key).is_ok() {
+                return Some(key);
+            }
+        }
+    }
+
+    /// Undoes everything since `savepoint`, which the journal must cover.
+    pub fn roll_back(&mut self, savepoint: Savepoint) {
+        self.unit.roll_back(savepoint, &mut self.databases);
+    }
+
+    /// The log of writes, if one is kept, for a command that would not repeat itself when replayed: it
+    /// depends on the clock, on chance or on floating point. What the handler adds stands in its place.
+    #[inline]
+    pub fn log_instead(&mut self) -> Option<&mut Log> {
+        self.unit.log.instead(self.selected)
+    }
+}
+
+#[inline(always)]
+fn typed<T: Type>(entry: Option<&Entry>) -> Result<Option<T::View<'_>>, WrongType> {
+    match entry {
+        Some(entry) if entry.is::<T>() => Ok(Some(entry.view::<T>())),
+        Some(_) => Err(WrongType),
+        None => Ok(None),
+    }
+}

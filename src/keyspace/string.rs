@@ -1,0 +1,55 @@
+//! Changes to a string.
+
+use super::Writer;
+use super::journal::Operands;
+use crate::collections::packed::Buffer;
+use crate::value::string::LONGEST_PACKED;
+use crate::value::{Form, Large, Str};
+
+impl Writer<'_, Str> {
+    /// Replaces the text and keeps the deadline.
+    #[inline]
+    pub fn set(&mut self, text: &[u8]) {
+        if self.fit(text.len()) {
+            return self.packed_mut().assign(text);
+        }
+        let (string, mut undo) = self.large_mut();
+        let old = std::mem::replace(string, text.to_vec());
+        undo.keep(old.len(), |large| *Vec::of_mut(large) = old);
+    }
+
+    /// Opens `len` bytes from `offset` to be overwritten, padding the string with zeros to reach them.
+    pub fn bytes_mut(&mut self, offset: usize, len: usize) -> &mut [u8] {
+        let (old_len, end) = (self.view().len(), offset + len);
+        if self.fit(end) {
+            let mut payload = self.packed_mut();
+            payload.splice(old_len..old_len, end.saturating_sub(old_len)).fill(0);
+            return &mut payload.into_bytes()[offset..end];
+        }
+        let (string, mut undo) = self.large_mut();
+        let kept = offset.min(old_len);
+        undo.log(restore, &[&old_len.to_ne_bytes(), &kept.to_ne_bytes(), &string[kept..end.min(old_len)]]);
+        if end > string.capacity() {
+            // An eighth to spare keeps appends linear without doubling a large string's memory.
+            string.reserve_exact(end.max(old_len + old_len / 8) - old_len);
+        }
+        string.resize(end.max(old_len), 0);
+        &mut string[offset..end]
+    }
+
+    /// Readies the string to hold `len` bytes, and returns whether it is packed.
+    #[inline]
+    fn fit(&mut self, len: usize) -> bool {
+        if !self.is_large() && len > LONGEST_PACKED {
+            self.upgrade(self.view().to_vec());
+        }
+        !self.is_large()
+    }
+}
+
+fn restore(large: &mut Large, mut operands: Operands) {
+    let string = Vec::of_mut(large);
+    string.truncate(usize::from_ne_bytes(operands.array()));
+    let (offset, old) = (usize::from_ne_bytes(operands.array()), operands.bytes());
+    string[offset..][..old.len()].copy_from_slice(old);
+}

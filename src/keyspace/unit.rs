@@ -1,0 +1,82 @@
+//! The state of the running unit: its clock, journal, effects and log.
+
+use super::effects::Effects;
+use super::journal::{self, Journal};
+use super::{Change, Database, Event, Log, log};
+
+#[derive(Default)]
+pub struct Unit {
+    /// The frozen clock, in microseconds and milliseconds of Unix time.
+    now_us: i64,
+    pub(super) now: i64,
+    /// What a key that is used now gets as its access time, unless the caller leaves those alone.
+    pub(super) access: Option<u32>,
+    /// Writes since the server started, not counting expiry.
+    pub changes: u64,
+    pub effects: Effects,
+    pub log: Log,
+    pub(super) journal: Journal,
+}
+
+/// A point in a unit that it can be rolled back to.
+#[derive(Clone, Copy)]
+pub struct Savepoint {
+    changes: u64,
+    effects: (usize, usize),
+    log: log::Mark,
+    journal: journal::Mark,
+}
+
+impl Unit {
+    /// Fixes the clock for a new unit.
+    #[inline]
+    pub fn begin(&mut self, now_us: i64) {
+        (self.now_us, self.now) = (now_us, now_us / 1000);
+        self.access = Some(self.second());
+    }
+
+    pub fn now_us(&self) -> i64 {
+        self.now_us
+    }
+
+    #[inline]
+    pub(super) fn second(&self) -> u32 {
+        self.access.unwrap_or_else(|| (self.now / 1000) as u32)
+    }
+
+    #[inline(always)]
+    pub(super) fn changed(&mut self, db: usize, key: &[u8], event: Event) {
+        self.changes += 1;
+        self.effects.push(db, key, Change::Written, event);
+    }
+
+    /// Keeps a journal from here until [`Self::close_journal`].
+    #[inline]
+    pub fn savepoint(&mut self) -> Savepoint {
+        let (effects, log) = (self.effects.mark(), self.log.mark());
+        Savepoint { changes: self.changes, effects, log, journal: self.journal.mark() }
+    }
+
+    pub fn has_journal(&self) -> bool {
+        self.journal.is_kept()
+    }
+
+    /// The memory that is held only so that the unit can still be undone.
+    #[inline]
+    pub fn journal_cost(&self) -> usize {
+        self.journal.cost() + self.effects.size()
+    }
+
+    /// Makes the changes so far final. Earlier savepoints must not be used again.
+    #[inline]
+    pub fn close_journal(&mut self) {
+        self.journal.close();
+    }
+
+    pub(super) fn roll_back(&mut self, savepoint: Savepoint, databases: &mut [Database]) {
+        self.journal.roll_back(savepoint.journal, databases);
+        self.effects.truncate(savepoint.effects);
+        self.log.truncate(savepoint.log);
+        self.changes = savepoint.changes;
+    }
+}

@@ -1,0 +1,150 @@
+//! The guard for changes inside a value.
+//!
+//! Each type adds its operations to [`Writer`] in a file beside this one, from three primitives that no
+//! handler can reach: edit the packed form, upgrade it, or edit the boxed form and state the inverse.
+//! When the guard drops, a change becomes an effect, and an emptied collection takes its key with it.
+
+use std::marker::PhantomData;
+
+use super::journal::{Inverse, Journal};
+use super::{Class, Event, Slot, WrongType};
+use crate::collections::table::Position;
+use crate::value::{Entry, Form, Large, Payload, Type};
+
+pub struct Writer<'a, T: Type> {
+    slot: Slot<'a>,
+    position: Position,
+    event: &'static str,
+    origin: Origin,
+    changed: bool,
+    value: PhantomData<T>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    /// The journal does not know the value as it was.
+    Stored,
+    /// The journal holds a copy, so further changes need no inverse.
+    Copied,
+    /// The key did not exist.
+    Created,
+}
+
+impl<'a, T: Type> Writer<'a, T> {
+    #[inline(always)]
+    pub(super) fn open(mut slot: Slot<'a>, event: &'static str) -> Result<Self, WrongType> {
+        let (position, origin) = match slot.place {
+            Ok(position) if slot.database.table[position].is::<T>() => (position, Origin::Stored),
+            Ok(_) => return Err(WrongType),
+            Err(vacancy) => {
+                let mut entry = Entry::packed(slot.key, T::KIND, &[], None);
+                entry.set_access(slot.unit.second());
+                (slot.database.insert(vacancy, entry), Origin::Created)
+            }
+        };
+        slot.place = Ok(position);
+        Ok(Self { slot, position, event, origin, changed: false, value: PhantomData })
+    }
+
+    #[inline(always)]
+    fn entry(&self) -> &Entry {
+        &self.slot.database.table[self.position]
+    }
+
+    /// The value as it is now.
+    #[inline(always)]
+    pub fn view(&self) -> T::View<'_> {
+        self.entry().view::<T>()
+    }
+
+    /// Whether the key was missing when the guard was opened.
+    pub fn is_new(&self) -> bool {
+        self.origin == Origin::Created
+    }
+
+    #[inline(always)]
+    pub(super) fn is_large(&self) -> bool {
+        self.entry().is_large()
+    }
+
+    #[inline(always)]
+    fn copy_to_journal(&mut self) -> &mut Entry {
+        let entry = &mut self.slot.database.table[self.position];
+        if self.origin == Origin::Stored {
+            self.slot.unit.journal.copy(self.slot.db, entry);
+            self.origin = Origin::Copied;
+        }
+        entry
+    }
+
+    /// Opens the packed form, which the value must be in. This counts as a change.
+    #[inline(always)]
+    pub(super) fn packed_mut(&mut self) -> Payload<'_> {
+        self.changed = true;
+        self.copy_to_journal().payload_mut()
+    }
+
+    /// Replaces the packed form with a boxed one of the same contents. This is not a change.
+    pub(super) fn upgrade(&mut self, large: T::Large) {
+        self.copy_to_journal().upgrade(large.into());
+    }
+
+    /// Opens the boxed form, which the value must be in. Each change to it must be told to the [`Undo`].
+    #[inline(always)]
+    pub(super) fn large_mut(&mut self) -> (&mut T::Large, Undo<'_>) {
+        let Slot { database, unit, db, .. } = &mut self.slot;
+        let (key, large) = database.table[self.position].large_mut().expect("the value is boxed");
+        let journal = (self.origin == Origin::Stored && unit.journal.is_kept()).then_some(&mut unit.journal);
+        (T::Large::of_mut(large), Undo { journal, db: *db, key, changed: &mut self.changed })
+    }
+}
+
+impl<T: Type> Drop for Writer<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.changed {
+            if self.is_new() {
+                self.slot.database.remove_at(self.position);
+            }
+            return;
+        }
+        if self.is_new() {
+            self.slot.created();
+        }
+        let event = Event { class: Class::of(T::KIND), name: self.event };
+        self.slot.unit.changed(self.slot.db, self.slot.key, event);
+        if self.entry().is_spent() {
+            self.slot.vacate();
+            self.slot.notify(Event::DELETE);
+        }
+    }
+}
+
+/// Takes the inverses of changes to a boxed value. They run last to first, each on the value as its own
+/// change left it.
+pub(super) struct Undo<'a> {
+    journal: Option<&'a mut Journal>,
+    db: usize,
+    key: &'a [u8],
+    changed: &'a mut bool,
+}
+
+impl Undo<'_> {
+    /// Notes a change that `inverse` undoes when given `operands`, which are copied into an arena.
+    #[inline]
+    pub fn log(&mut self, inverse: Inverse, operands: &[&[u8]]) {
+        *self.changed = true;
+        if let Some(journal) = &mut self.journal {
+            journal.element(self.db, self.key, inverse, operands);
+        }
+    }
+
+    /// Notes a change that `inverse` undoes with the `size` bytes that it owns, such as whole chunks cut
+    /// from a list. With no journal, it is dropped at once.
+    pub fn keep(&mut self, size: usize, inverse: impl FnOnce(&mut Large) + Send + 'static) {
+        *self.changed = true;
+        if let Some(journal) = &mut self.journal {
+            journal.kept(self.db, self.key, size, Box::new(inverse));
+        }
+    }
+}

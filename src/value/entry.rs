@@ -1,0 +1,284 @@
+//! A key, its deadline and its value in one allocation, behind one thin pointer.
+//!
+//! ```text
+//! | flags: u8 | access: u24 | key length: varint | key | payload | deadline: i64, if any |
+//!
+//! flags:  | unused: 3 | has deadline | boxed | kind: 3 |
+//! ```
+//!
+//! The payload is a packed value or, if `boxed` is set, a `Box<Large>` that the entry owns. Nothing
+//! outside this module can write to the flags or to a boxed payload.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+use std::ptr;
+
+use super::{Form, Kind, Large, Type};
+use crate::collections::packed::Buffer;
+use crate::collections::table::{Item, NEVER};
+use crate::collections::varint;
+use crate::memory::Blob;
+
+const KIND: u8 = 0b111;
+const BOXED: u8 = 1 << 3;
+const HAS_DEADLINE: u8 = 1 << 4;
+const HEADER: usize = 4;
+
+pub struct Entry(Blob);
+
+const _: () = assert!(size_of::<Option<Entry>>() == 8);
+
+/// The entry's `Send` comes from its blob, which hides the box.
+const _: fn(Large) -> Box<dyn Send> = |large| Box::new(large);
+
+pub enum Body<'a, L = &'a Large> {
+    Packed(&'a [u8]),
+    Large(L),
+}
+
+impl Entry {
+    #[inline(always)]
+    fn build(key: &[u8], flags: u8, payload: &[u8], deadline: Option<i64>) -> Self {
+        let mut header = [0; HEADER + 10];
+        header[0] = flags | if deadline.is_some() { HAS_DEADLINE } else { 0 };
+        varint::write(&mut header[HEADER..], key.len());
+        // Apart from the rare long key, the header and the deadline are copies of a known length.
+        let mut blob = match (deadline, key.len() < 0x80) {
+            (None, true) => Blob::concat([&header[..HEADER + 1], key, payload]),
+            (Some(at), true) => Blob::concat([&header[..HEADER + 1], key, payload, &at.to_le_bytes()]),
+            (_, false) => {
+                let (header, at) =
+                    (&header[..HEADER + varint::size(key.len())], deadline.map(i64::to_le_bytes));
+                Blob::concat([header, key, payload, at.as_slice().as_flattened()])
+            }
+        };
+        blob.set_marked(deadline.is_some());
+        Self(blob)
+    }
+
+    #[inline]
+    pub fn packed(key: &[u8], kind: Kind, payload: &[u8], deadline: Option<i64>) -> Self {
+        Self::build(key, kind as u8, payload, deadline)
+    }
+
+    pub fn large(key: &[u8], large: impl Into<Large>, deadline: Option<i64>) -> Self {
+        let large = Box::new(large.into());
+        let flags = large.kind() as u8 | BOXED;
+        Self::build(key, flags, &Box::into_raw(large).expose_provenance().to_ne_bytes(), deadline)
+    }
+
+    /// A deep copy under another key.
+    pub fn copied_as(&self, key: &[u8]) -> Self {
+        match self.body() {
+            Body::Packed(payload) => Self::packed(key, self.kind(), payload, self.deadline()),
+            Body::Large(large) => Self::large(key, large.clone(), self.deadline()),
+        }
+    }
+
+    /// An exact copy, if the value is packed.
+    #[inline]
+    pub fn packed_copy(&self) -> Option<Self> {
+        (!self.is_large()).then(|| Self(self.0.clone()))
+    }
+
+    /// The entry must not be in a table.
+    pub fn rename(&mut self, key: &[u8]) {
+        let old = HEADER..self.payload_range().start;
+        varint::write_string(self.0.splice(old, varint::string_size(key)), key);
+    }
+
+    #[inline(always)]
+    pub fn kind(&self) -> Kind {
+        Kind::ALL[usize::from(self.0[0] & KIND)]
+    }
+
+    #[inline(always)]
+    pub fn is<T: Type>(&self) -> bool {
+        self.0[0] & KIND == T::KIND as u8
+    }
+
+    #[inline(always)]
+    pub fn is_large(&self) -> bool {
+        self.0[0] & BOXED != 0
+    }
+
+    /// The last millisecond of Unix time in which the key exists.
+    #[inline(always)]
+    pub fn deadline(&self) -> Option<i64> {
+        (self.0[0] & HAS_DEADLINE != 0).then(|| self.0.last_chunk().copied().map(i64::from_le_bytes))?
+    }
+
+    #[inline(always)]
+    pub fn is_expired(&self, now: i64) -> bool {
+        self.is_timed() && self.deadline().is_some_and(|deadline| deadline < now)
+    }
+
+    #[inline]
+    pub fn set_deadline(&mut self, deadline: Option<i64>) {
+        let old = self.0.len() - self.deadline().map_or(0, |_| 8)..self.0.len();
+        if let Some(deadline) = deadline {
+            self.0.splice(old, 8).copy_from_slice(&deadline.to_le_bytes());
+            self.0[0] |= HAS_DEADLINE;
+        } else {
+            self.0.splice(old, 0);
+            self.0[0] &= !HAS_DEADLINE;
+        }
+        self.0.set_marked(deadline.is_some());
+    }
+
+    /// The low 24 bits of the second in which the key was last used.
+    pub fn access(&self) -> u32 {
+        u32::from_le_bytes([self.0[1], self.0[2], self.0[3], 0])
+    }
+
+    #[inline(always)]
+    pub fn set_access(&mut self, access: u32) {
+        self.0[1..HEADER].copy_from_slice(&access.to_le_bytes()[..3]);
+    }
+
+    #[inline(always)]
+    fn payload_range(&self) -> Range<usize> {
+        let bytes = &*self.0;
+        let after_key = varint::split_string(&bytes[HEADER..]).1;
+        bytes.len() - after_key.len()..bytes.len() - if bytes[0] & HAS_DEADLINE != 0 { 8 } else { 0 }
+    }
+
+    #[inline(always)]
+    fn boxed(&self) -> Option<*mut Large> {
+        let address = self.is_large().then(|| self.0[self.payload_range()].first_chunk())??;
+        Some(ptr::with_exposed_provenance_mut(usize::from_ne_bytes(*address)))
+    }
+
+    #[inline(always)]
+    pub fn body(&self) -> Body<'_> {
+        match self.boxed() {
+            // SAFETY: the entry owns the box, and is borrowed for as long as the reference lives.
+            Some(large) => Body::Large(unsafe { &*large }),
+            None => Body::Packed(&self.0[self.payload_range()]),
+        }
+    }
+
+    /// The value, which must be of type `T`.
+    #[inline(always)]
+    pub fn view<T: Type>(&self) -> T::View<'_> {
+        T::view(match self.body() {
+            Body::Packed(bytes) => Body::Packed(bytes),
+            Body::Large(large) => Body::Large(T::Large::of(large)),
+        })
+    }
+
+    /// The key and the boxed value, if it is boxed.
+    #[inline]
+    pub fn large_mut(&mut self) -> Option<(&[u8], &mut Large)> {
+        // SAFETY: the entry owns the box, is borrowed exclusively, and its key lies outside the box.
+        self.boxed().map(|large| (self.key(), unsafe { &mut *large }))
+    }
+
+    /// The packed value, which it must be.
+    #[inline]
+    pub fn payload_mut(&mut self) -> Payload<'_> {
+        assert!(!self.is_large());
+        Payload { range: self.payload_range(), blob: &mut self.0 }
+    }
+
+    /// Replaces the packed value with its boxed form.
+    pub fn upgrade(&mut self, large: Large) {
+        assert!(large.kind() == self.kind());
+        let address = Box::into_raw(Box::new(large)).expose_provenance().to_ne_bytes();
+        self.payload_mut().assign(&address);
+        self.0[0] |= BOXED;
+    }
+
+    /// Whether the value is a collection with nothing left in it.
+    #[inline]
+    pub fn is_spent(&self) -> bool {
+        match self.body() {
+            Body::Packed(bytes) => bytes.is_empty() && self.kind() != Kind::String,
+            Body::Large(large) => large.measure().is_spent(),
+        }
+    }
+
+    /// Bytes of memory, with a boxed value estimated from `samples` of its parts.
+    #[inline]
+    pub fn footprint(&self, samples: usize) -> usize {
+        match self.body() {
+            Body::Packed(_) => self.0.footprint(),
+            Body::Large(large) => {
+                self.0.footprint() + size_of::<Large>() + large.measure().footprint(samples)
+            }
+        }
+    }
+}
+
+impl Drop for Entry {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(large) = self.boxed() {
+            // SAFETY: the pointer came from `Box::into_raw`, and a boxed entry is never copied bytewise.
+            drop(unsafe { Box::from_raw(large) });
+        }
+    }
+}
+
+impl Item for Entry {
+    #[inline(always)]
+    fn key(&self) -> &[u8] {
+        varint::split_string(&self.0[HEADER..]).0
+    }
+
+    #[inline(always)]
+    fn tag(&self) -> u16 {
+        self.0.tag()
+    }
+
+    #[inline(always)]
+    fn set_tag(&mut self, tag: u16) {
+        self.0.set_tag(tag);
+    }
+
+    #[inline(always)]
+    fn prefetch(&self) {
+        self.0.prefetch();
+    }
+
+    #[inline(always)]
+    fn is_timed(&self) -> bool {
+        self.0.is_marked()
+    }
+
+    #[inline]
+    fn due(&self) -> i64 {
+        self.deadline().unwrap_or(NEVER)
+    }
+}
+
+/// An entry's packed value, open for editing.
+pub struct Payload<'a> {
+    blob: &'a mut Blob,
+    range: Range<usize>,
+}
+
+impl<'a> Payload<'a> {
+    pub fn into_bytes(self) -> &'a mut [u8] {
+        &mut self.blob[self.range]
+    }
+
+    #[inline]
+    pub fn assign(&mut self, bytes: &[u8]) {
+        self.splice(0..self.range.len(), bytes.len()).copy_from_slice(bytes);
+    }
+}
+
+impl Buffer for Payload<'_> {
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        &self.blob[self.range.clone()]
+    }
+
+    #[inline]
+    fn splice(&mut self, range: Range<usize>, len: usize) -> &mut [u8] {
+        assert!(range.start <= range.end && range.end <= self.range.len());
+        self.range.end = self.range.end - range.len() + len;
+        self.blob.splice(self.range.start + range.start..self.range.start + range.end, len)
+    }
+}

@@ -1,0 +1,124 @@
+//! Stored data: the entry that holds a key with its value, and the data types.
+//!
+//! A small value is *packed* into its entry. A large one is boxed, and stays so however it shrinks.
+//! This module reads values and defines their layouts; `keyspace` is the only way to change a stored one.
+
+mod entry;
+pub mod hash;
+pub mod list;
+pub mod set;
+pub mod string;
+pub mod zset;
+
+pub use entry::{Body, Entry, Payload};
+pub use hash::Hash;
+pub use list::List;
+pub use set::Set;
+pub use string::Str;
+pub use zset::ZSet;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    String,
+    List,
+    Set,
+    ZSet,
+    Hash,
+}
+
+impl Kind {
+    pub const ALL: [Self; 5] = [Self::String, Self::List, Self::Set, Self::ZSet, Self::Hash];
+
+    /// As TYPE gives it.
+    pub fn name(self) -> &'static str {
+        ["string", "list", "set", "zset", "hash"][self as usize]
+    }
+}
+
+/// A data type, as the parameter of a typed read or write.
+pub trait Type {
+    const KIND: Kind;
+    /// The boxed form.
+    type Large: Form;
+    /// A read-only view of either form.
+    type View<'a>;
+
+    /// No packed bytes at all is the empty value of every type.
+    fn view<'a>(body: Body<'a, &'a Self::Large>) -> Self::View<'a>;
+}
+
+/// The boxed form of one type.
+pub trait Form: Into<Large> + 'static {
+    /// Panics if the value is of another type.
+    fn of(large: &Large) -> &Self;
+    fn of_mut(large: &mut Large) -> &mut Self;
+}
+
+/// What the keyspace needs to know of any boxed value.
+pub trait Measure {
+    /// The number of elements, which is roughly the work of freeing them.
+    fn elements(&self) -> usize;
+
+    /// Bytes of memory, estimated from up to `samples` elements or chunks.
+    fn footprint(&self, samples: usize) -> usize;
+
+    /// Whether the key goes when the value is in this state.
+    fn is_spent(&self) -> bool {
+        self.elements() == 0
+    }
+}
+
+macro_rules! large {
+    ($($kind:ident($form:ty),)*) => {
+        #[derive(Clone)]
+        pub enum Large {
+            $($kind($form),)*
+        }
+
+        impl Large {
+            pub fn kind(&self) -> Kind {
+                match self {
+                    $(Self::$kind(_) => Kind::$kind,)*
+                }
+            }
+
+            pub fn measure(&self) -> &dyn Measure {
+                match self {
+                    $(Self::$kind(form) => form,)*
+                }
+            }
+        }
+
+        $(impl From<$form> for Large {
+            fn from(form: $form) -> Self {
+                Self::$kind(form)
+            }
+        }
+
+        impl Form for $form {
+            #[inline]
+            fn of(large: &Large) -> &Self {
+                if let Large::$kind(form) = large { form } else { unreachable!("the type was checked") }
+            }
+
+            #[inline]
+            fn of_mut(large: &mut Large) -> &mut Self {
+                if let Large::$kind(form) = large { form } else { unreachable!("the type was checked") }
+            }
+        })*
+    };
+}
+
+large! {
+    String(Vec<u8>),
+    List(list::LargeList),
+    Set(set::LargeSet),
+    ZSet(zset::LargeZSet),
+    Hash(hash::LargeHash),
+}
+
+/// Scales the sizes of the first `samples` of `len` parts up to all of them.
+pub fn estimate(len: usize, samples: usize, sizes: impl Iterator<Item = usize>) -> usize {
+    let sampled = samples.min(len);
+    (sizes.take(sampled).sum::<usize>() as f64 / sampled.max(1) as f64 * len as f64) as usize
+}

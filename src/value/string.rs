@@ -1,0 +1,48 @@
+//! The string type. Numbers are stored as their text.
+
+use super::{Body, Entry, Kind, Measure, Type};
+
+/// A longer string is boxed, so that renaming it or journaling a part of it does not copy it.
+pub const LONGEST_PACKED: usize = 4096;
+
+pub struct Str;
+
+impl Type for Str {
+    const KIND: Kind = Kind::String;
+    type Large = Vec<u8>;
+    type View<'a> = &'a [u8];
+
+    #[inline(always)]
+    fn view<'a>(body: Body<'a, &'a Vec<u8>>) -> &'a [u8] {
+        match body {
+            Body::Packed(bytes) => bytes,
+            Body::Large(bytes) => bytes,
+        }
+    }
+}
+
+impl Measure for Vec<u8> {
+    /// Freeing costs by the page.
+    fn elements(&self) -> usize {
+        self.capacity() >> 16
+    }
+
+    fn footprint(&self, _: usize) -> usize {
+        self.capacity()
+    }
+
+    fn is_spent(&self) -> bool {
+        false
+    }
+}
+
+impl Entry {
+    #[inline]
+    pub fn string(key: &[u8], value: &[u8], deadline: Option<i64>) -> Self {
+        if value.len() <= LONGEST_PACKED {
+            Self::packed(key, Kind::String, value, deadline)
+        } else {
+            Self::large(key, value.to_vec(), deadline)
+        }
+    }
+}
