@@ -5,7 +5,7 @@ use std::mem;
 
 use mlua::ffi;
 
-use super::layout::{Thread, Value};
+use super::layout::{Closure, Prototype, Thread};
 use super::{Frame, Index, Kind, Raise, Return, limits, to_c_int, upvalue};
 
 unsafe extern "C-unwind" {
@@ -141,6 +141,46 @@ impl Frame<'_> {
         if status == 0 { self.check_abort() } else { Err(Raise(())) }
     }
 
+    /// As [`Frame::call`], but leaves every result.
+    pub fn call_for_all(&mut self, arguments: usize) -> Result<(), Raise> {
+        self.assert_removable(arguments + 1);
+        self.check_abort()?;
+        self.shared.in_rust.set(false);
+        // SAFETY: the function and arguments are there, and the call is protected.
+        let status = unsafe { ffi::lua_pcall(self.state(), arguments as c_int, ffi::LUA_MULTRET, 0) };
+        self.shared.in_rust.set(true);
+        if status == 0 { self.check_abort() } else { Err(Raise(())) }
+    }
+
+    /// Whether the running native was called as a statement, so that its results are thrown away.
+    #[inline]
+    pub fn results_are_unused(&self) -> bool {
+        // SAFETY: the call record is live.
+        unsafe { (*(*self.thread).call).wanted_results == 0 }
+    }
+
+    /// Whether the function at `index`, or one defined in it, may assign to a global.
+    pub fn may_assign_globals(&self, index: Index) -> bool {
+        const OPCODE_MASK: u32 = 0x3f;
+        const SET_GLOBAL: u32 = 7;
+        let value = self.value(index);
+        assert!(value.tag == ffi::LUA_TFUNCTION);
+        // SAFETY: a Lua closure keeps its prototypes alive, and each array is read within its length.
+        unsafe {
+            let closure = value.payload.object.cast::<Closure>();
+            assert!((*closure).is_native == 0);
+            let mut pending = vec![(*closure).function.cast_const().cast::<Prototype>()];
+            while let Some(function) = pending.pop() {
+                let code = std::slice::from_raw_parts((*function).code, (*function).code_len as usize);
+                if code.iter().any(|instruction| instruction & OPCODE_MASK == SET_GLOBAL) {
+                    return true;
+                }
+                pending.extend((0..(*function).child_count as usize).map(|i| *(*function).children.add(i)));
+            }
+        }
+        false
+    }
+
     /// Replaces the key on top of the stack with `object[key]` as a script would see it.
     pub fn get_with_metamethods(&mut self, object: Index) -> Result<(), Raise> {
         let object = self.absolute(object);
@@ -189,8 +229,7 @@ impl Frame<'_> {
             status
         };
         // The step that was held off, so that a stream of compilations cannot outrun the collector.
-        self.push_bytes("");
-        self.pop(1);
+        self.let_collector_work();
         if status == 0 { Ok(()) } else { Err(Raise(())) }
     }
 
@@ -234,7 +273,7 @@ impl Frame<'_> {
             let succeeded = status == 0 || status == ffi::LUA_YIELD;
             let count = if succeeded { inner.top() as usize } else { 1 };
             (*thread).top = (*thread).top.sub(count);
-            (0..count).for_each(|offset| self.push((*thread).top.add(offset).cast::<Value>().read()));
+            (0..count).for_each(|offset| self.push((*thread).top.add(offset).read()));
             if succeeded { Resumed::Values(count) } else { Resumed::Failed }
         }
     }

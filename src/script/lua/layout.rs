@@ -47,6 +47,17 @@ pub struct Text {
     pub len: usize,
 }
 
+/// `Udata`
+#[repr(C, align(8))]
+pub struct Userdata {
+    pub next: *mut c_void,
+    pub tag: u8,
+    pub marked: u8,
+    pub metatable: *mut Table,
+    pub environment: *mut Table,
+    pub len: usize,
+}
+
 /// `Node`
 #[repr(C)]
 pub struct Node {
@@ -92,6 +103,25 @@ pub struct Call {
     pub base: *mut Value,
     pub function: *mut Value,
     pub top: *mut Value,
+    pub saved_pc: *const u32,
+    pub wanted_results: c_int,
+}
+
+/// The head of `Proto`, a compiled function. A Lua closure keeps it where a native one keeps its function.
+#[repr(C)]
+pub struct Prototype {
+    pub next: *mut c_void,
+    pub tag: u8,
+    pub marked: u8,
+    pub constants: *mut Value,
+    pub code: *const u32,
+    pub children: *const *const Prototype,
+    pub debug_data: [*mut c_void; 4],
+    pub upvalue_count: c_int,
+    pub constant_count: c_int,
+    pub code_len: c_int,
+    pub line_count: c_int,
+    pub child_count: c_int,
 }
 
 /// `lua_State`

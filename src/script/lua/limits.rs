@@ -17,6 +17,10 @@ use crate::memory;
 pub const HOOK_INTERVAL: c_int = 1000;
 /// Bytes or steps of native work between polls.
 pub const FUEL: isize = 32 * 1024;
+/// How large the heap grows before a cycle starts, in percent of live data.
+const COLLECTOR_PAUSE: c_int = 200;
+/// Twice Lua's default: a cycle takes fewer steps, and less garbage piles up during it.
+const COLLECTOR_SPEED: c_int = 400;
 /// A block that takes long enough to fill to be worth a poll.
 const LARGE_BLOCK: usize = 64 * 1024;
 
@@ -112,9 +116,14 @@ impl Frame<'_> {
     /// it polls, so that the script can be stopped and other clients answered.
     #[inline]
     pub fn charge(&self, work: usize) -> Result<(), Raise> {
-        let fuel = self.shared.fuel.get().saturating_sub_unsigned(work);
-        self.shared.fuel.set(fuel);
-        if fuel < 0 { self.poll() } else { Ok(()) }
+        self.spend(work);
+        if self.shared.fuel.get() < 0 { self.poll() } else { Ok(()) }
+    }
+
+    /// Accounts for a supervisor's own work. The poll, if one is due, follows when its service returns.
+    #[inline]
+    pub fn spend(&self, work: usize) {
+        self.shared.fuel.set(self.shared.fuel.get().saturating_sub_unsigned(work));
     }
 
     /// Aborts the run unless `bytes` more fit under the memory limit. Call it before building or pushing
@@ -162,6 +171,7 @@ impl Frame<'_> {
         // SAFETY: as in `poll`.
         let result = unsafe { supervisor.as_mut() }.serve(service, self);
         self.shared.supervisor.set(Some(supervisor));
+        self.charge(0)?;
         result
     }
 
@@ -196,23 +206,17 @@ impl Frame<'_> {
         unsafe { ffi::lua_gc(self.state(), ffi::LUA_GCCOLLECT, 0) };
     }
 
-    /// Does as much collection as allocating `kilobytes` would, and says whether that ended a cycle.
-    pub fn step_collector(&self, kilobytes: u16) -> bool {
-        // SAFETY: as in `collect_garbage`.
-        unsafe { ffi::lua_gc(self.state(), ffi::LUA_GCSTEP, kilobytes.into()) != 0 }
+    /// Has the collector's settings put back when the run ends.
+    pub fn restore_collector_later(&self) {
+        self.shared.collector_changed.set(true);
     }
 
-    /// Sets how far the heap grows between cycles, and how fast a cycle goes, both in percent.
-    pub fn pace_collector(&self, pause: u16, speed: u16) {
+    pub(super) fn restore_collector(&self) {
         // SAFETY: these only store a number.
         unsafe {
-            ffi::lua_gc(self.state(), ffi::LUA_GCSETPAUSE, pause.into());
-            ffi::lua_gc(self.state(), ffi::LUA_GCSETSTEPMUL, speed.into());
+            ffi::lua_gc(self.state(), ffi::LUA_GCSETPAUSE, COLLECTOR_PAUSE);
+            ffi::lua_gc(self.state(), ffi::LUA_GCSETSTEPMUL, COLLECTOR_SPEED);
+            ffi::lua_gc(self.state(), ffi::LUA_GCRESTART, 0);
         }
-    }
-
-    /// Bytes on the Lua heap, garbage included.
-    pub fn heap_size(&self) -> usize {
-        self.shared.heap.get()
     }
 }

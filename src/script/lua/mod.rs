@@ -17,6 +17,7 @@ mod call;
 mod layout;
 mod limits;
 mod stack;
+mod strings;
 mod table;
 
 use std::cell::{Cell, RefCell};
@@ -93,6 +94,7 @@ struct Shared {
     fuel: Cell<isize>,
     /// The thread that is executing: the main one or a coroutine.
     running: Cell<*mut Thread>,
+    collector_changed: Cell<bool>,
     abort: Cell<Option<Abort>>,
     abort_location: RefCell<Option<Location>>,
     /// Empty while lent out, so there is never a second `&mut` to it.
@@ -116,6 +118,7 @@ impl Lua {
             in_rust: Cell::new(true),
             fuel: Cell::new(0),
             running: Cell::new(ptr::null_mut()),
+            collector_changed: Cell::new(false),
             abort: Cell::new(None),
             abort_location: RefCell::new(None),
             supervisor: Cell::new(None),
@@ -133,6 +136,7 @@ impl Lua {
             // The one way for a script to make a userdata, and with it a finalizer.
             ffi::lua_pushnil(state);
             ffi::lua_setglobal(state, c"newproxy".as_ptr());
+            Frame::new(state.cast()).restore_collector();
             shared.as_ref().running.set(state.cast());
             Self { main: state.cast(), shared }
         }
@@ -172,6 +176,9 @@ impl Lua {
         };
         let result = work(&mut frame);
         frame.set_top(0);
+        if shared.collector_changed.take() {
+            frame.restore_collector();
+        }
         if shared.abort.take() == Some(Abort::OutOfMemory) {
             frame.collect_garbage();
         }

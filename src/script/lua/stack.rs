@@ -10,10 +10,11 @@ use std::{ptr, slice};
 use mlua::ffi;
 
 use super::layout::{Closure, Payload, Text, Thread, Value};
-use super::{Raise, Shared, to_c_int};
+use super::{Raise, Shared, strings, to_c_int};
 use crate::script::lib;
 
 unsafe extern "C-unwind" {
+    fn luaC_step(state: *mut ffi::lua_State);
     fn luaD_growstack(state: *mut ffi::lua_State, slots: c_int);
 }
 
@@ -218,7 +219,7 @@ impl<'a> Frame<'a> {
         let whole = number as i64;
         // SAFETY: the index holds a number, which nothing borrows, and allocation cannot fail.
         unsafe {
-            if whole as f64 == number && whole != 0 && number.abs() < 1e14 {
+            if whole as f64 == number && (whole != 0 || number.is_sign_positive()) && number.abs() < 1e14 {
                 self.push_bytes(itoa::Buffer::new().format(whole));
                 ffi::lua_replace(self.state(), index);
             } else {
@@ -304,10 +305,22 @@ impl<'a> Frame<'a> {
 
     #[inline]
     pub fn push_bytes(&self, bytes: impl AsRef<[u8]>) {
-        let bytes = bytes.as_ref();
-        self.make_room(1);
-        // SAFETY: there is room, and allocation cannot fail.
-        unsafe { ffi::lua_pushlstring_(self.state(), bytes.as_ptr().cast(), bytes.len()) };
+        self.let_collector_work();
+        // SAFETY: allocation cannot fail, and nothing collects between making the string and anchoring it.
+        let text = unsafe { strings::intern(self.thread, bytes.as_ref()) };
+        self.push(Value::object(ffi::LUA_TSTRING, text.cast()));
+    }
+
+    /// Takes a step of collection if one is due.
+    #[inline]
+    pub(super) fn let_collector_work(&self) {
+        // SAFETY: there are no finalizers, and whatever Rust borrows is on the stack.
+        unsafe {
+            let global = (*self.thread).global;
+            if (*global).total_bytes >= (*global).threshold {
+                luaC_step(self.state());
+            }
+        }
     }
 
     /// Pushes a light userdata. 0 is `cjson.null`.

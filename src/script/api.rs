@@ -1,0 +1,144 @@
+//! The `redis` table and `os.clock`. Functions that need the server pass the call on to the supervisor.
+
+use std::sync::LazyLock;
+use std::time::Instant;
+
+use sha1::{Digest, Sha1};
+
+use super::failure::{push_error_table, raise};
+use super::lua::{Frame, GLOBALS, Return, Service};
+use super::sandbox::Purpose;
+
+const VERSION: &str = "7.4.0";
+const VERSION_NUMBER: u32 = 0x07_04_00;
+
+/// A SHA-1 in lower-case hexadecimal, as scripts are named.
+pub type Sha = [u8; 40];
+
+pub fn sha1_hex(bytes: &[u8]) -> Sha {
+    let mut text = [0; 40];
+    hex::encode_to_slice(Sha1::digest(bytes), &mut text).expect("a digest has 20 bytes");
+    text
+}
+
+fn set_constants(frame: &mut Frame, constants: &[(&str, u32)]) {
+    for &(name, value) in constants {
+        frame.push_number(value.into());
+        frame.set_field(-2, name);
+    }
+}
+
+/// Pushes a table with what is there both while a library loads and while code runs.
+fn push_common_api(frame: &mut Frame, fields: usize) {
+    frame.push_table(0, fields);
+    set_constants(frame, &[("LOG_DEBUG", 0), ("LOG_VERBOSE", 1), ("LOG_NOTICE", 2), ("LOG_WARNING", 3)]);
+    set_constants(frame, &[("REDIS_VERSION_NUM", VERSION_NUMBER)]);
+    frame.push_bytes(VERSION);
+    frame.set_field(-2, "REDIS_VERSION");
+    frame.set_native(-1, "log", log);
+}
+
+pub fn push_loader_api(frame: &mut Frame) {
+    push_common_api(frame, 8);
+    frame.set_native(-1, "register_function", |frame| frame.ask(Service::RegisterFunction));
+}
+
+pub fn push_runtime_api(frame: &mut Frame, purpose: Purpose) {
+    frame.push_table(0, 1);
+    frame.set_native(-1, "clock", clock);
+    frame.set_field(GLOBALS, "os");
+
+    push_common_api(frame, 32);
+    let targets =
+        [("REPL_NONE", 0), ("REPL_AOF", 1), ("REPL_SLAVE", 2), ("REPL_REPLICA", 2), ("REPL_ALL", 3)];
+    set_constants(frame, &targets);
+    frame.set_native(-1, "call", |frame| frame.ask(Service::Call));
+    frame.set_native(-1, "pcall", |frame| frame.ask(Service::ProtectedCall));
+    frame.set_native(-1, "setresp", |frame| frame.ask(Service::SetProtocol));
+    frame.set_native(-1, "set_repl", |frame| frame.ask(Service::SetReplication));
+    frame.set_native(-1, "acl_check_cmd", |frame| frame.ask(Service::CheckAcl));
+    frame.set_native(-1, "sha1hex", sha1hex);
+    frame.set_native(-1, "error_reply", error_reply);
+    frame.set_native(-1, "status_reply", status_reply);
+    if purpose == Purpose::Scripts {
+        // Effects are always what is replicated, and the other two act only in a debugging session.
+        frame.set_native(-1, "replicate_commands", |frame| answer(frame, true));
+        frame.set_native(-1, "breakpoint", |frame| answer(frame, false));
+        frame.set_native(-1, "debug", |_| Ok(0));
+    }
+}
+
+fn answer(frame: &Frame, value: bool) -> Return {
+    frame.push_bool(value);
+    Ok(1)
+}
+
+/// Seconds from an arbitrary start. It keeps going while the unit's clock is frozen.
+fn clock(frame: &mut Frame) -> Return {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    frame.push_number(START.elapsed().as_secs_f64());
+    Ok(1)
+}
+
+fn sha1hex(frame: &mut Frame) -> Return {
+    if frame.arg_count() != 1 {
+        return Err(raise(frame, "ERR wrong number of arguments"));
+    }
+    let bytes = frame.to_bytes(1).unwrap_or_default();
+    frame.charge(bytes.len())?;
+    frame.push_bytes(sha1_hex(bytes));
+    Ok(1)
+}
+
+fn sole_string<'a>(frame: &Frame<'a>) -> Option<&'a [u8]> {
+    frame.arg_string(1).filter(|_| frame.arg_count() == 1)
+}
+
+const WRONG_ARGUMENTS: &[u8] = b"ERR wrong number or type of arguments";
+
+fn error_reply(frame: &mut Frame) -> Return {
+    let text = super::failure::up_to_nul(sole_string(frame).unwrap_or(WRONG_ARGUMENTS));
+    let text = text.strip_prefix(b"-").unwrap_or(text);
+    // The first word is the error's code, unless it is the only word.
+    let (code, message) = memchr::memchr(b' ', text).map_or((&b"ERR "[..], text), |at| text.split_at(at + 1));
+    push_error_table(frame, &[code, super::failure::trim_line_breaks(message)].concat());
+    Ok(1)
+}
+
+fn status_reply(frame: &mut Frame) -> Return {
+    if sole_string(frame).is_none() {
+        push_error_table(frame, WRONG_ARGUMENTS);
+        return Ok(1);
+    }
+    frame.push_table(0, 1);
+    frame.push_copy(1);
+    frame.set_field(-2, "ok");
+    Ok(1)
+}
+
+fn log(frame: &mut Frame) -> Return {
+    if frame.arg_count() < 2 {
+        return Err(raise(frame, "ERR redis.log() requires two arguments or more."));
+    }
+    let Some(level) = frame.to_number(1) else {
+        return Err(raise(frame, "ERR First argument must be a number (log level)."));
+    };
+    let words = || (2..=frame.arg_count()).filter_map(|index| frame.to_bytes(index));
+    let size = words().map(<[u8]>::len).sum();
+    frame.afford(size)?;
+    frame.charge(size)?;
+    // Escaped, so that a script cannot forge a line of the log.
+    let line = || {
+        String::from_utf8_lossy(&words().collect::<Vec<_>>().join(&b' '))
+            .replace('\n', "\\n")
+            .replace('\r', "\\r")
+    };
+    match level as i64 {
+        0 => tracing::trace!("{}", line()),
+        1 => tracing::debug!("{}", line()),
+        2 => tracing::info!("{}", line()),
+        3 => tracing::warn!("{}", line()),
+        _ => return Err(raise(frame, "ERR Invalid log level.")),
+    }
+    Ok(0)
+}

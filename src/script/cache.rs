@@ -1,0 +1,136 @@
+//! The compiled scripts of EVAL and SCRIPT LOAD, found by SHA-1 or by source.
+//!
+//! SCRIPT LOAD pins a script until the next flush. Of those that only EVAL has seen, the 500 most recently
+//! used are kept, so a client that puts values into the source cannot fill memory.
+
+use std::rc::Rc;
+
+use foldhash::HashMap;
+use slab::Slab;
+
+use super::api::{Sha, sha1_hex};
+use super::failure::Failure;
+use super::flags::{Flags, read_script_header};
+use super::lua::{Ref, Unsupervised};
+use super::sandbox::{Purpose, Sandbox};
+
+const MAX_UNPINNED: usize = 500;
+
+pub struct Script {
+    pub sha: Sha,
+    pub function: Ref,
+    pub flags: Flags,
+    source: Rc<[u8]>,
+    last_use: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct ScriptId(usize);
+
+pub struct Cache {
+    sandbox: Sandbox,
+    scripts: Slab<Script>,
+    by_sha: HashMap<Sha, usize>,
+    by_source: HashMap<Rc<[u8]>, usize>,
+    unpinned: Vec<usize>,
+    uses: u64,
+    source_bytes: usize,
+}
+
+impl Default for Cache {
+    fn default() -> Self {
+        Self {
+            sandbox: Sandbox::new(Purpose::Scripts),
+            scripts: Slab::new(),
+            by_sha: HashMap::default(),
+            by_source: HashMap::default(),
+            unpinned: Vec::new(),
+            uses: 0,
+            source_bytes: 0,
+        }
+    }
+}
+
+impl Cache {
+    pub fn len(&self) -> usize {
+        self.scripts.len()
+    }
+
+    pub fn source_bytes(&self) -> usize {
+        self.source_bytes
+    }
+
+    pub fn heap_size(&self) -> usize {
+        self.sandbox.lua.heap_size()
+    }
+
+    #[inline]
+    pub fn find_sha(&self, sha: &[u8]) -> Option<ScriptId> {
+        let sha: &Sha = sha.try_into().ok()?;
+        let found =
+            self.by_sha.get(sha).or_else(|| self.by_sha.get(&sha.map(|byte| byte.to_ascii_lowercase())));
+        found.copied().map(ScriptId)
+    }
+
+    #[inline]
+    pub fn find_source(&self, source: &[u8]) -> Option<ScriptId> {
+        self.by_source.get(source).copied().map(ScriptId)
+    }
+
+    /// The script, which now counts as the most recently used, and the state to run it in.
+    #[inline]
+    pub fn open(&mut self, id: ScriptId) -> (&Script, &mut Sandbox) {
+        self.uses += 1;
+        let script = &mut self.scripts[id.0];
+        script.last_use = self.uses;
+        (script, &mut self.sandbox)
+    }
+
+    /// Compiles a script that is not here yet. It starts unpinned.
+    pub fn add(&mut self, source: &[u8], memory_limit: usize) -> Result<ScriptId, Failure> {
+        let (flags, code) = read_script_header(source).map_err(Failure::new)?;
+        let Sandbox { lua, fixtures } = &mut self.sandbox;
+        let function = lua.enter(&mut Unsupervised, memory_limit, |frame| {
+            if fixtures.compile(frame, code, "@user_script").is_err() {
+                let problem = frame.bytes(-1).unwrap_or_default();
+                return Err(Failure::new([b"ERR Error compiling script (new function): ", problem].concat()));
+            }
+            Ok(frame.pop_ref())
+        })?;
+        let (sha, source) = (sha1_hex(source), Rc::<[u8]>::from(source));
+        // Two sources with one SHA-1 can be made. The name stays with the first.
+        let id = self.scripts.insert(Script {
+            sha,
+            function,
+            flags,
+            source: source.clone(),
+            last_use: self.uses + 1,
+        });
+        self.by_sha.entry(sha).or_insert(id);
+        self.source_bytes += source.len();
+        self.by_source.insert(source, id);
+        self.unpinned.push(id);
+        Ok(ScriptId(id))
+    }
+
+    pub fn pin(&mut self, id: ScriptId) {
+        self.unpinned.retain(|&other| other != id.0);
+    }
+
+    /// Drops the least recently used script if there are too many, and says whether it did.
+    pub fn evict(&mut self) -> bool {
+        if self.unpinned.len() <= MAX_UNPINNED {
+            return false;
+        }
+        let oldest = (0..self.unpinned.len()).min_by_key(|&at| self.scripts[self.unpinned[at]].last_use);
+        let id = self.unpinned.swap_remove(oldest.unwrap_or_default());
+        let script = self.scripts.remove(id);
+        if self.by_sha.get(&script.sha) == Some(&id) {
+            self.by_sha.remove(&script.sha);
+        }
+        self.by_source.remove(&script.source);
+        self.source_bytes -= script.source.len();
+        self.sandbox.lua.enter(&mut Unsupervised, usize::MAX, |frame| frame.release(script.function));
+        true
+    }
+}

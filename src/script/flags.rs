@@ -1,0 +1,102 @@
+//! What a script or function declares about itself, and the `#!` line that it may start with.
+
+use bitflags::bitflags;
+
+use crate::resp::split_words;
+
+bitflags! {
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Flags: u8 {
+        const NO_WRITES = 1;
+        const ALLOW_OOM = 1 << 1;
+        const ALLOW_STALE = 1 << 2;
+        const NO_CLUSTER = 1 << 3;
+        const ALLOW_CROSS_SLOT_KEYS = 1 << 4;
+        /// A script with no `#!` line: whether it writes is found out as it runs.
+        const UNDECLARED = 1 << 7;
+    }
+}
+
+const NAMES: [(&str, Flags); 5] = [
+    ("no-writes", Flags::NO_WRITES),
+    ("allow-oom", Flags::ALLOW_OOM),
+    ("allow-stale", Flags::ALLOW_STALE),
+    ("no-cluster", Flags::NO_CLUSTER),
+    ("allow-cross-slot-keys", Flags::ALLOW_CROSS_SLOT_KEYS),
+];
+
+impl Flags {
+    pub fn named(name: &[u8]) -> Option<Self> {
+        NAMES.iter().find(|(known, _)| known.as_bytes() == name).map(|&(_, flag)| flag)
+    }
+
+    pub fn names(self) -> impl Iterator<Item = &'static str> {
+        NAMES.into_iter().filter(move |&(_, flag)| self.contains(flag)).map(|(name, _)| name)
+    }
+}
+
+/// Splits off the first line. The code keeps the line break, so that line numbers stay right.
+fn first_line(source: &[u8]) -> Option<(&[u8], &[u8])> {
+    memchr::memchr(b'\n', source).map(|end| source.split_at(end))
+}
+
+/// A script's flags and its code, or the error text.
+pub fn read_script_header(source: &[u8]) -> Result<(Flags, &[u8]), Vec<u8>> {
+    if !source.starts_with(b"#!") {
+        return Ok((Flags::UNDECLARED, source));
+    }
+    let (line, code) = first_line(source).ok_or("ERR Invalid script shebang")?;
+    let words = split_words(line).unwrap_or_default();
+    let (engine, options) = words.split_first().ok_or("ERR Invalid engine in script shebang")?;
+    if engine != b"#!lua" {
+        return Err([b"ERR Unexpected engine in script shebang: ", &engine[..]].concat());
+    }
+    let mut flags = Flags::empty();
+    for option in options {
+        let Some(names) = option.strip_prefix(b"flags=") else {
+            return Err([b"ERR Unknown lua shebang option: ", &option[..]].concat());
+        };
+        for name in names.split(|&byte| byte == b',').filter(|_| !names.is_empty()) {
+            flags |= Flags::named(name)
+                .ok_or_else(|| [b"ERR Unexpected flag in script shebang: ", name].concat())?;
+        }
+    }
+    Ok((flags, code))
+}
+
+pub const BAD_NAME: &str = "ERR Library names can only contain letters, numbers, or underscores(_) and must be at least one character long";
+
+/// Whether a library or function may have this name.
+pub fn is_valid_name(name: &[u8]) -> bool {
+    !name.is_empty() && name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+/// A library's name and its code, or the error text.
+pub fn read_library_header(source: &[u8]) -> Result<(Vec<u8>, &[u8]), Vec<u8>> {
+    const INVALID: &str = "ERR Invalid library metadata";
+    if !source.starts_with(b"#!") {
+        return Err("ERR Missing library metadata".into());
+    }
+    let (line, code) = first_line(source).ok_or(INVALID)?;
+    let words = split_words(line).unwrap_or_default();
+    let (engine, options) = words.split_first().ok_or(INVALID)?;
+    let mut name = None;
+    for option in options {
+        let Some((_, value)) =
+            option.split_at_checked(5).filter(|(key, _)| key.eq_ignore_ascii_case(b"name="))
+        else {
+            return Err([b"ERR Invalid metadata value given: ", &option[..]].concat());
+        };
+        if name.replace(value).is_some() {
+            return Err("ERR Invalid metadata value, name argument was given multiple times".into());
+        }
+    }
+    let name = name.ok_or("ERR Library name was not given")?;
+    if !is_valid_name(name) {
+        return Err(BAD_NAME.into());
+    }
+    if !engine[2..].eq_ignore_ascii_case(b"lua") {
+        return Err([b"ERR Engine '", &engine[2..], b"' not found"].concat());
+    }
+    Ok((name.to_vec(), code))
+}
