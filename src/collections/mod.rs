@@ -1,5 +1,6 @@
 //! Containers with no Redis semantics.
 
+pub mod btree;
 pub mod packed;
 pub mod table;
 pub mod varint;
