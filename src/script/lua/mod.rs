@@ -16,6 +16,7 @@ mod arguments;
 mod call;
 mod layout;
 mod limits;
+mod scratch;
 mod stack;
 mod strings;
 mod table;
@@ -27,6 +28,7 @@ use std::ptr::{self, NonNull};
 use mlua::ffi;
 
 pub use call::{Location, Resumed};
+pub use scratch::Buffer;
 pub use stack::{Frame, GLOBALS, Index, Kind, Ref, upvalue};
 pub use table::Cursor;
 
