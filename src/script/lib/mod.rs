@@ -5,6 +5,7 @@
 //! interrupted, every buffer counts against the script's memory limit, and every recursion is bounded.
 
 mod bit;
+mod collect;
 mod json;
 mod msgpack;
 mod string;
@@ -96,18 +97,4 @@ fn array_extent(frame: &mut Frame) -> Result<Option<(i32, i32)>, Raise> {
         (count, last) = (count + 1, last.max(position));
     }
     Ok(Some((count, last)))
-}
-
-/// How many elements a decoder gathers on the stack before it makes their table.
-const GATHER: i32 = 32;
-
-/// Replaces the top `count` values, none of them nil, with their array. It gets the size that it would have
-/// grown to one element at a time, because `#` and the order of `pairs` can show the size later.
-#[inline]
-fn collect_array(frame: &mut Frame, count: i32) {
-    frame.push_table(if count == 0 { 0 } else { (count as usize).next_power_of_two() }, 0);
-    frame.insert(-count - 1);
-    for position in (1..=count).rev() {
-        frame.set_index(-position - 1, position);
-    }
 }

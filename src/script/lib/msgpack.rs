@@ -5,7 +5,8 @@
 
 use rmp::{Marker, encode};
 
-use super::{GATHER, array_extent, collect_array, integer_or, set_texts, truncate};
+use super::collect::{MOST_ITEMS, MOST_PAIRS, collect_array, collect_map};
+use super::{array_extent, integer_or, set_texts, truncate};
 use crate::script::lua::{Buffer, Cursor, Frame, Kind, Raise, Return};
 
 /// A table nested deeper is packed as nil, which also ends cycles.
@@ -185,7 +186,7 @@ impl<'a> Reader<'a> {
             return Err(frame.error("stack overflow (in function mp_decode_to_lua_array)"));
         }
         let (len, mut gathered) = (i32::try_from(len).unwrap_or(i32::MAX), 0);
-        while gathered < len.min(GATHER) && self.0.first() != Some(&Marker::Null.to_u8()) {
+        while gathered < len.min(MOST_ITEMS) && self.0.first() != Some(&Marker::Null.to_u8()) {
             self.value(frame, depth)?;
             gathered += 1;
         }
@@ -201,15 +202,23 @@ impl<'a> Reader<'a> {
         if depth >= UNPACK_DEPTH {
             return Err(frame.error(TOO_MANY));
         }
-        frame.push_table(0, 0);
-        for _ in 0..len {
-            self.value(frame, depth)?;
-            let refusal = if frame.is_nil(-1) { "table index is nil" } else { "table index is NaN" };
-            self.value(frame, depth)?;
-            if !frame.set(-3) {
-                frame.push_bytes(refusal);
-                return Err(frame.raise());
-            }
+        let gathered = len.min(MOST_PAIRS as u64);
+        (0..gathered).try_for_each(|_| self.pair(frame, depth))?;
+        collect_map(frame, gathered as usize);
+        for _ in gathered..len {
+            self.pair(frame, depth)?;
+            frame.set(-3);
+        }
+        Ok(())
+    }
+
+    /// Pushes a key that a table can hold, and its value.
+    fn pair(&mut self, frame: &mut Frame, depth: usize) -> Result<(), Raise> {
+        self.value(frame, depth)?;
+        self.value(frame, depth)?;
+        if frame.is_nil(-2) || frame.number(-2).is_some_and(f64::is_nan) {
+            frame.push_bytes(if frame.is_nil(-2) { "table index is nil" } else { "table index is NaN" });
+            return Err(frame.raise());
         }
         Ok(())
     }

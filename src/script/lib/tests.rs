@@ -1,4 +1,4 @@
-//! The expected values are Redis 8.8's.
+//! The expected values are Redis 8.8's, but where a limit or a comment says otherwise.
 
 use crate::script::lua::{Lua, Unsupervised};
 use crate::script::testing::{eval, eval_limited};
@@ -92,10 +92,11 @@ fn json_is_read_as_redis_reads_it() {
 #[test]
 fn a_decoded_table_orders_its_keys_as_one_built_key_by_key() {
     let source = r#"
-        for round = 1, 300 do
+        for round = 1, 1000 do
           local built, members = {}, {}
           for i = 1, round % 20 do
-            built['k' .. i * round], members[i] = i, ('"k%d":%d'):format(i * round, i)
+            local key = 'k' .. i * i * round % 1009 % (round % 7 == 0 and 9 or 1009)
+            built[key], members[i] = i, ('"%s":%d'):format(key, i)
           end
           local decoded = cjson.decode('{' .. table.concat(members, ',') .. '}')
           built.later, decoded.later = 0, 0
@@ -206,6 +207,8 @@ fn records_are_packed_and_unpacked_by_format() {
         ("hex(struct.pack('>!4bdf', 1, 1, 1))", "010000003ff00000000000003f800000"),
         (r"struct.unpack('>hi3Bc0s', '\255\254\128\0\0\2abc\0')", "-2 -8388608 ab c 11"),
         ("struct.unpack('<dfl', struct.pack('<dfl', 0.1, 0.5, -2^53))", "0.1 0.5 -9.007199254741e+15 21"),
+        // Redis gets the sign of a field wider than 8 bytes from the wrong bit.
+        ("struct.unpack('i9', struct.pack('i9', 200))", "200 10"),
         ("struct.size'!bl', struct.size'c2147483647c2147483647'", "16 4294967294"),
         ("struct.pack('i')", "bad argument #2 to 'pack' (number expected, got nil)"),
         ("struct.pack('i33', 1)", "integral size 33 is larger than limit of 32"),

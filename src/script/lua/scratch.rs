@@ -1,4 +1,4 @@
-//! Working memory for natives that build strings, and two measures that their loops need.
+//! Working memory for natives that build strings, and what else the bundled libraries need of Lua and C.
 //!
 //! A buffer counts as part of the Lua heap while it lives, and every write to it is charged as work. So a
 //! native that writes in a loop can be stopped, and cannot outgrow the script's memory limit.
@@ -6,7 +6,7 @@
 use std::ffi::CString;
 use std::{mem, ptr};
 
-use super::layout::Table;
+use super::layout::{Table, Text};
 use super::{Abort, Frame, Index, Kind, Raise, Return, Shared};
 
 /// The largest buffer that is kept for the next native.
@@ -86,6 +86,14 @@ impl<'a> Frame<'a> {
         // SAFETY: the value is a live table.
         let table = unsafe { &*self.value(table).payload.object.cast::<Table>() };
         self.charge(table.array_len as usize + (1 << table.log_nodes))
+    }
+
+    /// The hash by which tables place the value, if it is a string.
+    #[inline]
+    pub fn string_hash(&self, index: Index) -> Option<u32> {
+        // SAFETY: the value is a live string.
+        (self.kind(index) == Kind::String)
+            .then(|| unsafe { (*self.value(index).payload.object.cast::<Text>()).hash })
     }
 
     /// The number at the start of `text` as C's `strtod` reads it, and how many bytes it takes.

@@ -4,7 +4,8 @@
 //! may hold any other byte, and a number is whatever C's `strtod` takes.
 
 use super::{ARRAY_METATABLE, DEEPEST, Setting, Settings, expect_one_argument};
-use crate::script::lib::{GATHER, collect_array, until_zero};
+use crate::script::lib::collect::{MOST_ITEMS, MOST_PAIRS, collect_array, collect_map};
+use crate::script::lib::until_zero;
 use crate::script::lua::{Frame, Raise, Return};
 
 pub fn decode(frame: &mut Frame) -> Return {
@@ -94,7 +95,7 @@ impl Decoder<'_> {
     fn array(&mut self, frame: &mut Frame, depth: i32) -> Result<(), Raise> {
         self.open(frame, depth)?;
         let (mut more, mut len) = (!self.eat(b']'), 0);
-        while more && len < GATHER {
+        while more && len < MOST_ITEMS {
             self.value(frame, depth)?;
             (more, len) = (self.continues(frame, b']')?, len + 1);
         }
@@ -113,15 +114,11 @@ impl Decoder<'_> {
 
     fn object(&mut self, frame: &mut Frame, depth: i32) -> Result<(), Raise> {
         self.open(frame, depth)?;
-        if self.eat(b'}') {
-            frame.push_table(0, 0);
-            return Ok(());
+        let (mut more, mut pairs) = (!self.eat(b'}'), 0);
+        while more && pairs < MOST_PAIRS {
+            (more, pairs) = (self.member(frame, depth)?, pairs + 1);
         }
-        let mut more = self.member(frame, depth)?;
-        // Past two fields, a table made at its final size would order its keys otherwise than Redis's does.
-        frame.push_table(0, 1 + usize::from(more));
-        frame.insert(-3);
-        frame.set(-3);
+        collect_map(frame, pairs);
         while more {
             more = self.member(frame, depth)?;
             frame.set(-3);

@@ -27,7 +27,19 @@ pub fn is_special(byte: u8) -> bool {
 /// Where `needle` first occurs in `text`.
 #[inline]
 pub fn find_plain(frame: &Frame, text: &[u8], needle: &[u8]) -> Result<Option<usize>, Raise> {
-    let found = if let &[byte] = needle { memchr::memchr(byte, text) } else { memmem::find(text, needle) };
+    let Some(&first) = needle.first() else { return Ok(Some(0)) };
+    // Most searches end at one of the first few candidates, before a searcher would repay its making.
+    let mut from = 0;
+    let found = 'search: {
+        for _ in 0..4 {
+            let Some(gap) = memchr::memchr(first, &text[from..]) else { break 'search None };
+            from += gap + 1;
+            if needle.len() == 1 || text[from..].starts_with(&needle[1..]) {
+                break 'search Some(from - 1);
+            }
+        }
+        memmem::find(&text[from..], needle).map(|gap| from + gap)
+    };
     frame.charge(found.unwrap_or(text.len()) / 8 + needle.len())?;
     Ok(found)
 }

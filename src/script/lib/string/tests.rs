@@ -83,6 +83,7 @@ fn classes_and_arguments_behave_as_in_lua() {
           end end end
         end
         show(pcall(function() return ('a'):find() end))
+        for count = 0, 9 do show((('a'):rep(count) .. 'bab'):find('ab')) end
         show(('a'):match(('()'):rep(32)))
         show(pcall(string.match, 'a', ('()'):rep(33)))
         show(('abc'):gsub('.', setmetatable({}, {__index = function(_, key) return key:gsub('.', '%0%0') end})))
