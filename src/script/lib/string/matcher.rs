@@ -155,6 +155,10 @@ impl<'a> Matcher<'a> {
             }
         }
         self.open = now.open;
+        // A `gsub` callback may match again, and the memory of many matches must not add up.
+        if self.choices.spilled() {
+            self.choices = SmallVec::new();
+        }
         Ok(Some(now.subject))
     }
 
