@@ -66,6 +66,12 @@ impl Keyspace {
         self.unit.now
     }
 
+    /// Whether a key that is given this deadline goes at once.
+    #[inline]
+    pub fn has_passed(&self, deadline: i64) -> bool {
+        deadline <= self.unit.now
+    }
+
     pub fn databases(&self) -> &[Database] {
         &self.databases
     }

@@ -1,0 +1,101 @@
+//! CONFIG: reading and changing settings at run time.
+
+use super::prelude::*;
+use crate::config::{Access, SETTINGS, Setting};
+use crate::glob;
+use crate::stats::Stats;
+
+#[rustfmt::skip]
+pub fn commands() -> Vec<Command> {
+    const EVERY_NODE: &str = "request_policy:all_nodes response_policy:all_succeeded";
+    let common = ADMIN | NOSCRIPT | LOADING | STALE;
+    vec![
+        Command::container("config").since("2.0.0").about("Reads and changes settings."),
+        Command::new("config|get parameter...", -3, get).flags(common)
+            .since("2.0.0").about("Reads the settings that match any of the patterns."),
+        Command::new("config|set <parameter value>...", -4, set).flags(common).tips(EVERY_NODE)
+            .since("2.0.0").about("Changes settings: all of them, or none."),
+        Command::new("config|resetstat", 2, resetstat).flags(common).tips(EVERY_NODE)
+            .since("2.0.0").about("Clears the counters that INFO reports."),
+        Command::help("config|help").since("5.0.0"),
+    ]
+}
+
+fn get(cx: &mut Context, args: Args) -> Outcome {
+    let patterns: Vec<_> = args.rest(2).iter().map(|pattern| pattern.to_ascii_lowercase()).collect();
+    let (header, mut found) = (cx.reply.defer(), 0);
+    for (setting, name) in
+        SETTINGS.iter().flat_map(|setting| setting.names.iter().map(move |name| (setting, name)))
+    {
+        if let Some(index) = patterns.iter().position(|pattern| glob::matches(pattern, name.as_bytes())) {
+            // A name that was asked for outright comes back as it was spelled.
+            cx.reply.bulk(if patterns[index] == name.as_bytes() { args[2 + index] } else { name.as_bytes() });
+            cx.reply.bulk((setting.get)(&cx.config));
+            found += 1;
+        }
+    }
+    Ok(cx.reply.finish(header, |reply| reply.map(found)))
+}
+
+fn set(cx: &mut Context, args: Args) -> Outcome {
+    let failed = |name: &[u8], cause: &str| {
+        Error::quoting(
+            "ERR CONFIG SET failed (possibly related to argument '",
+            name,
+            &format!("') - {cause}"),
+        )
+    };
+    let pairs = args.pairs(2, "config|set").map_err(|_| Error::Syntax)?;
+    let mut settings: Vec<&Setting> = Vec::new();
+    for [name, _] in pairs {
+        let unknown =
+            || Error::quoting("ERR Unknown option or number of arguments for CONFIG SET - '", name, "'");
+        let setting = Setting::find(name).ok_or_else(unknown)?;
+        match setting.access {
+            Access::Startup => return Err(failed(name, "can't set immutable config")),
+            Access::Protected if !cx.may_use(cx.config.enable_protected_configs) => {
+                return Err(failed(name, "can't set protected config"));
+            }
+            _ if settings.iter().any(|earlier| std::ptr::eq(*earlier, setting)) => {
+                return Err(failed(name, "duplicate parameter"));
+            }
+            _ => settings.push(setting),
+        }
+    }
+    let mut config = cx.config.clone();
+    for (setting, [name, value]) in settings.iter().zip(pairs) {
+        let value = str::from_utf8(value).map_err(|error| error.to_string());
+        value.and_then(|value| (setting.set)(&mut config, value)).map_err(|cause| failed(name, &cause))?;
+    }
+    cx.config = config;
+    cx.apply_config();
+    Ok(cx.reply.ok())
+}
+
+fn resetstat(cx: &mut Context, _: Args) -> Outcome {
+    cx.stats = Stats::new(cx.stats.commands.len());
+    cx.db.counters = Default::default();
+    Ok(cx.reply.ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::engine::testing::TestEngine;
+
+    #[test]
+    fn settings_change_together_or_not_at_all() {
+        let mut db = TestEngine::new();
+        db.run("CONFIG SET lua-time-limit 7 proto-max-bulk-len 2MB").is("OK");
+        db.run("CONFIG SET lua-time-limit 8 hz x").is_error(
+            "ERR CONFIG SET failed (possibly related to argument 'hz') - argument couldn't be parsed into an integer",
+        );
+        db.run("CONFIG GET proto-* busy-reply-threshold")
+            .is("[proto-max-bulk-len 2097152 busy-reply-threshold 7]");
+        db.run("CONFIG SET databases 1").is_error(
+            "ERR CONFIG SET failed (possibly related to argument 'databases') - can't set immutable config",
+        );
+        db.run("CONFIG SET dir /").is_error(
+            "ERR CONFIG SET failed (possibly related to argument 'dir') - can't set protected config",
+        );
+    }
+}

@@ -1,0 +1,239 @@
+//! Hash commands.
+
+use super::prelude::*;
+use super::sample::{Population, Sample};
+use super::scan::{self, Scan};
+use crate::number::{Digits, Extended, parse_int};
+use crate::value::{Hash, Kind};
+
+#[rustfmt::skip]
+pub fn commands() -> Vec<Command> {
+    vec![
+        Command::new("hset @key <field value>...", -4, hset).flags(WRITE | DENYOOM | FAST).key(1, RW | UPDATE)
+            .since("2.0.0").about("Sets fields, and counts the new ones."),
+        Command::new("hmset @key <field value>...", -4, hmset).flags(WRITE | DENYOOM | FAST).key(1, RW | UPDATE)
+            .since("2.0.0").about("Sets fields."),
+        Command::new("hsetnx @key field value", 4, hsetnx).flags(WRITE | DENYOOM | FAST).key(1, RW | INSERT)
+            .since("2.0.0").about("Sets a field if it is missing."),
+        Command::new("hdel @key field...", -3, hdel).flags(WRITE | FAST).key(1, RW | DELETE)
+            .since("2.0.0").about("Removes fields."),
+        Command::new("hincrby @key field #increment", 4, hincrby).flags(WRITE | DENYOOM | FAST).key(1, RW | ACCESS | UPDATE)
+            .since("2.0.0").about("Adds to the integer in a field."),
+        Command::new("hincrbyfloat @key field %increment", 4, hincrbyfloat).flags(WRITE | DENYOOM | FAST).key(1, RW | ACCESS | UPDATE)
+            .since("2.6.0").about("Adds to the number in a field."),
+        Command::new("hget @key field", 3, hget).flags(READONLY | FAST).key(1, RO | ACCESS)
+            .since("2.0.0").about("Reads a field."),
+        Command::new("hmget @key field...", -3, hmget).flags(READONLY | FAST).key(1, RO | ACCESS)
+            .since("2.0.0").about("Reads several fields."),
+        Command::new("hexists @key field", 3, hexists).flags(READONLY | FAST).key(1, RO)
+            .since("2.0.0").about("Tells whether a field exists."),
+        Command::new("hstrlen @key field", 3, hstrlen).flags(READONLY | FAST).key(1, RO)
+            .since("3.2.0").about("Gives the length of a field's value."),
+        Command::new("hlen @key", 2, hlen).flags(READONLY | FAST).key(1, RO)
+            .since("2.0.0").about("Counts the fields."),
+        Command::new("hgetall @key", 2, hgetall).flags(READONLY).key(1, RO | ACCESS).tips("nondeterministic_output_order")
+            .since("2.0.0").about("Reads every field with its value."),
+        Command::new("hkeys @key", 2, hkeys).flags(READONLY).key(1, RO | ACCESS).tips("nondeterministic_output_order")
+            .since("2.0.0").about("Lists the fields."),
+        Command::new("hvals @key", 2, hvals).flags(READONLY).key(1, RO | ACCESS).tips("nondeterministic_output_order")
+            .since("2.0.0").about("Lists the values."),
+        Command::new("hrandfield @key [#count [WITHVALUES]]", -2, hrandfield).flags(READONLY).key(1, RO | ACCESS).tips("nondeterministic_output")
+            .since("6.2.0").about("Picks fields at random."),
+        Command::new("hscan @key #cursor [MATCH pattern] [COUNT #count] [NOVALUES]", -3, hscan).flags(READONLY).key(1, RO | ACCESS).tips("nondeterministic_output")
+            .since("2.8.0").about("Walks a hash a few fields at a time."),
+    ]
+}
+
+fn set_fields(cx: &mut Context, args: Args, command: &str) -> Result<usize, Error> {
+    let pairs = args.pairs(2, command)?;
+    let mut hash = cx.db.write_or_create::<Hash>(args[1], "hset")?;
+    Ok(pairs.iter().filter(|[field, value]| hash.set(field, value)).count())
+}
+
+fn hset(cx: &mut Context, args: Args) -> Outcome {
+    let added = set_fields(cx, args, "hset")?;
+    Ok(cx.reply.count(added))
+}
+
+fn hmset(cx: &mut Context, args: Args) -> Outcome {
+    set_fields(cx, args, "hmset")?;
+    Ok(cx.reply.ok())
+}
+
+fn hsetnx(cx: &mut Context, args: Args) -> Outcome {
+    let mut hash = cx.db.write_or_create::<Hash>(args[1], "hset")?;
+    Ok(cx.reply.flag(hash.view().get(args[2]).is_none() && hash.set(args[2], args[3])))
+}
+
+fn hdel(cx: &mut Context, args: Args) -> Outcome {
+    let Some(mut hash) = cx.db.write::<Hash>(args[1], "hdel")? else { return Ok(cx.reply.int(0)) };
+    Ok(cx.reply.count(args.rest(2).iter().filter(|field| hash.remove(field)).count()))
+}
+
+fn hincrby(cx: &mut Context, args: Args) -> Outcome {
+    let (key, field, step) = (args[1], args[2], args.int(3)?);
+    let mut hash = cx.db.write_or_create::<Hash>(key, "hincrby")?;
+    let current = hash.view().get(field).map_or(Some(0), parse_int);
+    let current = current.ok_or(Error::Fixed("ERR hash value is not an integer"))?;
+    let next = current.checked_add(step).ok_or(Error::Overflow)?;
+    hash.set(field, &Digits::int(next));
+    Ok(cx.reply.int(next))
+}
+
+fn hincrbyfloat(cx: &mut Context, args: Args) -> Outcome {
+    let (key, field, step) = (args[1], args[2], Extended::parse(args[3]).ok_or(Error::NotFloat)?);
+    if !step.is_finite() {
+        return Err(Error::Fixed("ERR value is NaN or Infinity"));
+    }
+    let mut hash = cx.db.write_or_create::<Hash>(key, "hincrbyfloat")?;
+    let current = hash.view().get(field).map_or(Some(Extended::ZERO), Extended::parse);
+    let current = current.ok_or(Error::Fixed("ERR hash value is not a float"))?;
+    let next = current.checked_add(step).ok_or(super::string::NOT_FINITE)?.to_text();
+    hash.set(field, next.as_bytes());
+    drop(hash);
+    if let Some(log) = cx.db.log_instead() {
+        log.command(&[b"HSET", key, field, next.as_bytes()]);
+    }
+    Ok(cx.reply.bulk(next))
+}
+
+fn hget(cx: &mut Context, args: Args) -> Outcome {
+    let hash = cx.db.read::<Hash>(args[1])?.unwrap_or_default();
+    Ok(cx.reply.bulk_or_null(hash.get(args[2])))
+}
+
+fn hmget(cx: &mut Context, args: Args) -> Outcome {
+    let hash = cx.db.read::<Hash>(args[1])?.unwrap_or_default();
+    cx.reply.array(args.len() - 2);
+    for field in args.rest(2) {
+        cx.reply.bulk_or_null(hash.get(field));
+    }
+    Ok(Replied)
+}
+
+fn hexists(cx: &mut Context, args: Args) -> Outcome {
+    let hash = cx.db.read::<Hash>(args[1])?.unwrap_or_default();
+    Ok(cx.reply.flag(hash.get(args[2]).is_some()))
+}
+
+fn hstrlen(cx: &mut Context, args: Args) -> Outcome {
+    let hash = cx.db.read::<Hash>(args[1])?.unwrap_or_default();
+    Ok(cx.reply.count(hash.get(args[2]).map_or(0, <[u8]>::len)))
+}
+
+fn hlen(cx: &mut Context, args: Args) -> Outcome {
+    Ok(cx.reply.count(cx.db.read::<Hash>(args[1])?.unwrap_or_default().len()))
+}
+
+fn hgetall(cx: &mut Context, args: Args) -> Outcome {
+    let hash = cx.db.read::<Hash>(args[1])?.unwrap_or_default();
+    cx.reply.map(hash.len());
+    for (field, value) in hash.iter() {
+        cx.reply.bulk(field);
+        cx.reply.bulk(value);
+    }
+    Ok(Replied)
+}
+
+fn hkeys(cx: &mut Context, args: Args) -> Outcome {
+    let hash = cx.db.read::<Hash>(args[1])?.unwrap_or_default();
+    Ok(cx.reply.bulks(hash.iter().map(|(field, _)| field)))
+}
+
+fn hvals(cx: &mut Context, args: Args) -> Outcome {
+    let hash = cx.db.read::<Hash>(args[1])?.unwrap_or_default();
+    Ok(cx.reply.bulks(hash.iter().map(|(_, value)| value)))
+}
+
+fn hrandfield(cx: &mut Context, args: Args) -> Outcome {
+    if args.len() == 2 {
+        return Ok(cx.reply.bulk_or_null(cx.db.read::<Hash>(args[1])?.map(|hash| hash.random().0)));
+    }
+    let (sample, with_values) = Sample::parse_with(args, 2, b"WITHVALUES")?;
+    let hash = cx.db.read::<Hash>(args[1])?.unwrap_or_default();
+    let size = sample.size(hash.len());
+    if with_values {
+        cx.reply.pairs(size)
+    } else {
+        cx.reply.array(size)
+    };
+    fn name<'a>(pair: &'a (&[u8], &[u8])) -> &'a [u8] {
+        pair.0
+    }
+    sample.choose(
+        Population { len: hash.len(), all: hash.iter(), draw: || hash.random(), name },
+        |(field, value)| {
+            if !with_values {
+                cx.reply.bulk(field);
+                return field.len();
+            }
+            cx.reply.pair();
+            cx.reply.bulk(field);
+            cx.reply.bulk(value);
+            field.len() + value.len()
+        },
+    )?;
+    Ok(Replied)
+}
+
+fn hscan(cx: &mut Context, args: Args) -> Outcome {
+    let cursor = scan::cursor(args[2])?;
+    let Some(hash) = cx.db.read::<Hash>(args[1])? else { return Ok(scan::reply(&mut cx.reply, |_| 0)) };
+    let scan = Scan::parse(args, Some(Kind::Hash))?;
+    Ok(scan::reply(&mut cx.reply, |emit| {
+        hash.scan(cursor, scan.count, |(field, value)| {
+            if scan.matches(field) {
+                emit(field);
+                if !scan.no_values {
+                    emit(value);
+                }
+            }
+        })
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::engine::testing::TestEngine;
+
+    #[test]
+    fn a_small_hash_keeps_the_order_of_its_fields_and_goes_with_the_last() {
+        let mut db = TestEngine::new();
+        db.run("HSET h b 1 a 2 b 3").is("2");
+        db.run("HSETNX h a 9").is("0");
+        db.run("HGETALL h").is("[b 3 a 2]");
+        db.run("HMGET h a none").is("[2 nil]");
+        db.run("HSCAN h 0 MATCH a NOVALUES").is("[0 [a]]");
+        db.run("HSET h odd 1 out").is_error("ERR wrong number of arguments for 'hset' command");
+        db.run("HDEL h a b c").is("2");
+        db.run("EXISTS h").is("0");
+    }
+
+    #[test]
+    fn a_failed_increment_changes_nothing() {
+        let mut db = TestEngine::new();
+        db.run("HINCRBY h n 9223372036854775807").is("9223372036854775807");
+        db.run("HINCRBY h n 1").is_error("ERR increment or decrement would overflow");
+        db.run("HINCRBYFLOAT h f 2.5e3").is("2500");
+        db.run("HINCRBYFLOAT other f inf").is_error("ERR value is NaN or Infinity");
+        db.run("KEYS *").is("[h]");
+    }
+
+    #[test]
+    fn a_large_hash_answers_as_a_small_one_does() {
+        let mut db = TestEngine::new();
+        for n in 0..600 {
+            db.run(&format!("HSET h f{n} {n}")).is("1");
+        }
+        db.run("HINCRBY h f7 1").is("8");
+        db.run("HDEL h f599 f600").is("1");
+        db.run("HLEN h").is("599");
+        let mut fields = db.run("HRANDFIELD h 100").strings();
+        fields.sort();
+        fields.dedup();
+        assert_eq!(fields.len(), 100);
+        assert_eq!(db.run("HRANDFIELD h -700 WITHVALUES").strings().len(), 1400);
+        db.run("HRANDFIELD h -9000000000")
+            .is_error("ERR value is out of range, the reply would be larger than 1 GB");
+    }
+}

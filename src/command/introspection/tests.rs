@@ -1,0 +1,44 @@
+use crate::command::table;
+use crate::engine::testing::TestEngine;
+
+#[test]
+fn every_row_is_documented_and_can_be_found() {
+    let mut db = TestEngine::new();
+    for command in table::all() {
+        assert!(command.summary.ends_with('.') && !command.since.is_empty(), "{}", command.name);
+        assert_eq!(
+            table::all().iter().filter(|other| other.name == command.name).count(),
+            1,
+            "{}",
+            command.name
+        );
+        let name = command.name.to_uppercase();
+        assert_eq!(db.run(&format!("COMMAND INFO {name}")).strings()[0], command.name);
+        assert_eq!(db.run(&format!("COMMAND DOCS {name}")).strings()[2], command.summary);
+        assert!(
+            name.contains('|') || table::find(name.as_bytes()).is_some_and(|found| found.id == command.id)
+        );
+    }
+}
+
+#[test]
+fn info_states_flags_keys_and_categories() {
+    let mut db = TestEngine::new();
+    db.run("COMMAND INFO strlen nosuch").is(
+        "[[strlen 2 [readonly fast] 1 1 1 [@read @string @fast] [] [[flags [RO] begin_search [type index spec \
+         [index 1]] find_keys [type range spec [lastkey 0 keystep 1 limit 0]]]] []] nil]",
+    );
+    db.run("COMMAND GETKEYS MSET a 1 b 2").is("[a b]");
+    db.run("COMMAND GETKEYS EVAL x 2 a b c").is("[a b]");
+    db.run("COMMAND GETKEYS PING").is_error("ERR The command has no key arguments");
+    db.run("COMMAND LIST FILTERBY PATTERN config|g*").is("[config|get]");
+}
+
+#[test]
+fn an_unknown_command_is_quoted_on_one_line() {
+    let mut db = TestEngine::new();
+    db.run(r#"NOPE "a\r\nb" c"#)
+        .is_error("ERR unknown command 'NOPE', with args beginning with: 'a  b' 'c' ");
+    db.run("client nope").is_error("ERR unknown subcommand 'nope'. Try CLIENT HELP.");
+    db.run("CLIENT").is_error("ERR wrong number of arguments for 'client' command");
+}

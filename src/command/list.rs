@@ -1,0 +1,7 @@
+//! List commands.
+
+use super::prelude::*;
+
+pub fn commands() -> Vec<Command> {
+    vec![]
+}

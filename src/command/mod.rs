@@ -1,0 +1,69 @@
+//! The command table, and a file for each family of commands.
+//!
+//! A handler parses, then changes, then replies. It is the same function whether a client, a transaction
+//! or a script calls it, and knows nothing of WATCH, the journal or Lua.
+
+mod args;
+mod context;
+mod error;
+mod keys;
+mod row;
+mod sample;
+mod scan;
+mod syntax;
+mod table;
+
+mod client;
+mod config;
+mod connection;
+mod database;
+mod expire;
+mod hash;
+mod info;
+mod introspection;
+mod key;
+mod list;
+pub mod scripting;
+mod server;
+mod set;
+mod string;
+mod transaction;
+mod zset;
+
+pub use args::Args;
+pub use context::Context;
+pub use error::{Error, Outcome};
+pub use row::{Action, Command, Flags};
+pub use scripting::ScriptRequest;
+pub use table::{Refusal, by_id, lookup};
+
+use row::Group;
+
+fn families() -> Vec<(Group, Vec<Command>)> {
+    vec![
+        (Group::String, string::commands()),
+        (Group::Hash, hash::commands()),
+        (Group::List, list::commands()),
+        (Group::Set, set::commands()),
+        (Group::SortedSet, zset::commands()),
+        (Group::Generic, key::commands()),
+        (Group::Generic, expire::commands()),
+        (Group::Transactions, transaction::commands()),
+        (Group::Scripting, scripting::commands()),
+        (Group::Connection, connection::commands()),
+        (Group::Connection, client::commands()),
+        (Group::Server, database::commands()),
+        (Group::Server, server::commands()),
+        (Group::Server, config::commands()),
+        (Group::Server, info::commands()),
+        (Group::Server, introspection::commands()),
+    ]
+}
+
+/// What every family's file needs.
+mod prelude {
+    pub use super::keys::{Keys, usage::*};
+    pub use super::row::flags::*;
+    pub use super::{Args, Command, Context, Error, Outcome};
+    pub use crate::resp::Replied;
+}

@@ -1,0 +1,244 @@
+//! One row of the command table: all that dispatch, COMMAND and the table-driven tests know of a command.
+
+use super::keys::{Keys, Usage};
+use super::{Args, Context, Outcome, ScriptRequest};
+
+bitflags::bitflags! {
+    /// In the order that COMMAND lists them.
+    #[derive(Clone, Copy, PartialEq)]
+    pub struct Flags: u32 {
+        const WRITE = 1;
+        const READONLY = 1 << 1;
+        const DENYOOM = 1 << 2;
+        const ADMIN = 1 << 3;
+        const PUBSUB = 1 << 4;
+        const NOSCRIPT = 1 << 5;
+        const BLOCKING = 1 << 6;
+        const LOADING = 1 << 7;
+        const STALE = 1 << 8;
+        const SKIP_MONITOR = 1 << 9;
+        const SKIP_SLOWLOG = 1 << 10;
+        const ASKING = 1 << 11;
+        const FAST = 1 << 12;
+        const NO_AUTH = 1 << 13;
+        const NO_MANDATORY_KEYS = 1 << 14;
+        const NO_ASYNC_LOADING = 1 << 15;
+        const NO_MULTI = 1 << 16;
+        const MOVABLEKEYS = 1 << 17;
+        const ALLOW_BUSY = 1 << 18;
+        /// Runs at once inside MULTI. This flag and those after it are not Redis's, and are not listed.
+        const UNQUEUED = 1 << 24;
+    }
+}
+
+/// Declares flags as plain constants, so that table rows can name them without a prefix.
+macro_rules! constants {
+    ($type:ty: $($name:ident)*) => {
+        $(pub const $name: $type = <$type>::$name;)*
+    };
+}
+pub(super) use constants;
+
+pub mod flags {
+    constants!(super::Flags: WRITE READONLY DENYOOM ADMIN PUBSUB NOSCRIPT BLOCKING LOADING STALE SKIP_MONITOR
+        SKIP_SLOWLOG FAST NO_AUTH NO_MANDATORY_KEYS NO_ASYNC_LOADING NO_MULTI ALLOW_BUSY UNQUEUED);
+}
+
+/// The ACL categories, in the order that COMMAND lists them.
+pub const CATEGORIES: [&str; 21] = [
+    "keyspace",
+    "read",
+    "write",
+    "set",
+    "sortedset",
+    "list",
+    "hash",
+    "string",
+    "bitmap",
+    "hyperloglog",
+    "geo",
+    "stream",
+    "pubsub",
+    "admin",
+    "fast",
+    "slow",
+    "blocking",
+    "dangerous",
+    "connection",
+    "transaction",
+    "scripting",
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Group {
+    Generic,
+    String,
+    List,
+    Set,
+    SortedSet,
+    Hash,
+    Transactions,
+    Scripting,
+    Connection,
+    Server,
+}
+
+impl Group {
+    /// The group's name, and the category that its commands are in.
+    pub fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Generic => ("generic", "keyspace"),
+            Self::String => ("string", "string"),
+            Self::List => ("list", "list"),
+            Self::Set => ("set", "set"),
+            Self::SortedSet => ("sorted-set", "sortedset"),
+            Self::Hash => ("hash", "hash"),
+            Self::Transactions => ("transactions", "transaction"),
+            Self::Scripting => ("scripting", "scripting"),
+            Self::Connection => ("connection", "connection"),
+            Self::Server => ("server", ""),
+        }
+    }
+}
+
+pub type Handler = fn(&mut Context, Args) -> Outcome;
+
+#[derive(Clone, Copy)]
+pub enum Action {
+    Run(Handler),
+    /// These two are the engine's to interpret, since they run other commands.
+    Exec,
+    Script(ScriptRequest),
+}
+
+pub struct Command {
+    /// The row's index in the table.
+    pub id: usize,
+    /// In lower case. A subcommand's is `container|name`.
+    pub name: &'static str,
+    /// The arguments, in the notation of [`super::syntax`].
+    pub syntax: &'static str,
+    /// The number of words with the name or, if negative, the least number.
+    pub arity: isize,
+    pub action: Action,
+    pub flags: Flags,
+    pub keys: Vec<(Keys, Usage)>,
+    pub group: Group,
+    /// A bit for each of [`CATEGORIES`].
+    pub categories: u32,
+    pub tips: &'static str,
+    pub since: &'static str,
+    pub summary: &'static str,
+    /// The ids of a container's subcommands.
+    pub subcommands: Vec<usize>,
+}
+
+impl Command {
+    /// `usage` is the name, followed by the arguments in the notation of [`super::syntax`].
+    pub fn new(usage: &'static str, arity: isize, handler: Handler) -> Self {
+        Self::interpreted(usage, arity, Action::Run(handler))
+    }
+
+    pub fn interpreted(usage: &'static str, arity: isize, action: Action) -> Self {
+        let (name, syntax) = usage.split_once(' ').unwrap_or((usage, ""));
+        Self {
+            id: 0,
+            name,
+            syntax,
+            arity,
+            action,
+            flags: Flags::empty(),
+            keys: Vec::new(),
+            group: Group::Server,
+            categories: 0,
+            tips: "",
+            since: "",
+            summary: "",
+            subcommands: Vec::new(),
+        }
+    }
+
+    /// A command that is nothing but its subcommands, which any family may add to.
+    pub fn container(name: &'static str) -> Self {
+        Self::new(name, -2, |_, _| unreachable!("lookup resolves the subcommand"))
+    }
+
+    /// The `container|help` subcommand, which lists the others from the table.
+    pub fn help(name: &'static str) -> Self {
+        Self::new(name, 2, super::introspection::help)
+            .flags(Flags::LOADING | Flags::STALE)
+            .about("Prints this help.")
+    }
+
+    pub fn flags(self, flags: Flags) -> Self {
+        Self { flags, ..self }
+    }
+
+    pub fn key(self, index: usize, usage: Usage) -> Self {
+        self.keys(Keys::at(index), usage)
+    }
+
+    pub fn keys(mut self, keys: Keys, usage: Usage) -> Self {
+        self.keys.push((keys, usage));
+        self
+    }
+
+    /// Adds categories, separated by spaces, to those that the group and flags imply.
+    pub fn categories(mut self, names: &str) -> Self {
+        for name in names.split_whitespace() {
+            self.categories |=
+                1 << CATEGORIES.iter().position(|known| *known == name).expect("a known category");
+        }
+        self
+    }
+
+    /// Hints for cluster clients, separated by spaces.
+    pub fn tips(self, tips: &'static str) -> Self {
+        Self { tips, ..self }
+    }
+
+    /// The first version of Redis that had the command.
+    pub fn since(self, since: &'static str) -> Self {
+        Self { since, ..self }
+    }
+
+    pub fn about(self, summary: &'static str) -> Self {
+        Self { summary, ..self }
+    }
+
+    /// Fills in what follows from the row's place in the table.
+    pub(super) fn placed(mut self, id: usize, group: Group) -> Self {
+        (self.id, self.group) = (id, group);
+        let flags = self.flags;
+        let implied = [
+            (flags.contains(Flags::WRITE), "write"),
+            (flags.contains(Flags::READONLY) && group != Group::Scripting, "read"),
+            (flags.contains(Flags::ADMIN), "admin dangerous"),
+            (flags.contains(Flags::PUBSUB), "pubsub"),
+            (flags.contains(Flags::BLOCKING), "blocking"),
+            (true, if flags.contains(Flags::FAST) { "fast" } else { "slow" }),
+            // A bare container has no flags, and is in no group's category.
+            (!flags.is_empty(), group.names().1),
+        ];
+        implied.iter().filter(|(holds, _)| *holds).fold(self, |command, (_, names)| command.categories(names))
+    }
+
+    /// The index and usage of each key in `args`, or `None` if they are malformed.
+    pub fn keys_in(&self, args: &[&[u8]]) -> Option<Vec<(usize, Usage)>> {
+        let mut found = Vec::new();
+        for (keys, usage) in &self.keys {
+            found.extend(keys.locate(args)?.map(|index| (index, *usage - Usage::VARIABLE_FLAGS)));
+        }
+        Some(found)
+    }
+
+    #[inline(always)]
+    pub fn is(&self, flags: Flags) -> bool {
+        self.flags.intersects(flags)
+    }
+
+    #[inline(always)]
+    pub fn accepts(&self, words: usize) -> bool {
+        words as isize == self.arity || self.arity < 0 && words >= self.arity.unsigned_abs()
+    }
+}

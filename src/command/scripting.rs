@@ -1,0 +1,86 @@
+//! The table rows of scripts and functions, and the state of scripting that other clients can see.
+//!
+//! Whatever needs an interpreter is a [`ScriptRequest`], which the engine passes to `script`.
+
+use super::Action;
+use super::prelude::*;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ScriptRequest {
+    Eval,
+    EvalSha,
+    EvalReadOnly,
+    EvalShaReadOnly,
+    Call,
+    CallReadOnly,
+    ScriptLoad,
+    ScriptExists,
+    ScriptFlush,
+    FunctionLoad,
+    FunctionList,
+    FunctionDelete,
+    FunctionFlush,
+}
+
+#[derive(Default)]
+pub struct Scripting {
+    pub census: Census,
+}
+
+/// For INFO and FUNCTION STATS.
+#[derive(Default)]
+pub struct Census {
+    pub cached_scripts: usize,
+    pub evicted_scripts: u64,
+    pub libraries: usize,
+    pub functions: usize,
+    /// Bytes in the two Lua heaps.
+    pub eval_memory: usize,
+    pub functions_memory: usize,
+}
+
+impl Scripting {
+    /// What other clients are told while a script is running.
+    pub fn busy_error(&self) -> Option<Error> {
+        None
+    }
+}
+
+#[rustfmt::skip]
+pub fn commands() -> Vec<Command> {
+    use ScriptRequest::*;
+    const EVERY_NODE: &str = "request_policy:all_nodes response_policy:all_succeeded";
+    const EVERY_SHARD: &str = "request_policy:all_shards response_policy:all_succeeded";
+    let row = |usage, arity, request| Command::interpreted(usage, arity, Action::Script(request));
+    let runs = NOSCRIPT | STALE | SKIP_MONITOR | NO_MANDATORY_KEYS;
+    let writer = |usage, request| row(usage, -3, request).flags(runs).keys(Keys::at(2).counted(), RW | ACCESS | UPDATE);
+    let reader = |usage, request| row(usage, -3, request).flags(runs | READONLY).keys(Keys::at(2).counted(), RO | ACCESS);
+    vec![
+        writer("eval script #numkeys [@key]... [arg]...", Eval).since("2.6.0").about("Runs a Lua script as one unit."),
+        writer("evalsha sha1 #numkeys [@key]... [arg]...", EvalSha).since("2.6.0").about("Runs a cached script."),
+        writer("fcall function #numkeys [@key]... [arg]...", Call).since("7.0.0").about("Runs a function as one unit."),
+        reader("eval_ro script #numkeys [@key]... [arg]...", EvalReadOnly).since("7.0.0").about("Runs a script that may not write."),
+        reader("evalsha_ro sha1 #numkeys [@key]... [arg]...", EvalShaReadOnly).since("7.0.0").about("Runs a cached script that may not write."),
+        reader("fcall_ro function #numkeys [@key]... [arg]...", CallReadOnly).since("7.0.0").about("Runs a function that is flagged no-writes."),
+
+        Command::container("script").since("2.6.0").about("Manages the script cache and the running script."),
+        row("script|load script", 3, ScriptLoad).flags(NOSCRIPT | STALE).tips(EVERY_NODE)
+            .since("2.6.0").about("Adds a script to the cache, and gives its SHA-1."),
+        row("script|exists sha1...", -3, ScriptExists).flags(NOSCRIPT).tips("request_policy:all_shards response_policy:agg_logical_and")
+            .since("2.6.0").about("Tells which scripts are cached."),
+        row("script|flush [ASYNC|SYNC]", -2, ScriptFlush).flags(NOSCRIPT).tips(EVERY_NODE)
+            .since("2.6.0").about("Empties the script cache."),
+        Command::help("script|help").since("5.0.0"),
+
+        Command::container("function").since("7.0.0").about("Manages libraries of functions."),
+        row("function|load [REPLACE] function-code", -3, FunctionLoad).flags(WRITE | DENYOOM | NOSCRIPT).tips(EVERY_SHARD)
+            .since("7.0.0").about("Adds a library."),
+        row("function|list [LIBRARYNAME library-name-pattern] [WITHCODE]", -2, FunctionList).flags(NOSCRIPT).tips("nondeterministic_output_order")
+            .since("7.0.0").about("Describes the libraries and their functions."),
+        row("function|delete library-name", 3, FunctionDelete).flags(WRITE | NOSCRIPT).tips(EVERY_SHARD)
+            .since("7.0.0").about("Removes a library."),
+        row("function|flush [ASYNC|SYNC]", -2, FunctionFlush).flags(WRITE | NOSCRIPT).tips(EVERY_SHARD)
+            .since("7.0.0").about("Removes every library."),
+        Command::help("function|help").since("7.0.0"),
+    ]
+}

@@ -1,0 +1,7 @@
+//! Set commands.
+
+use super::prelude::*;
+
+pub fn commands() -> Vec<Command> {
+    vec![]
+}

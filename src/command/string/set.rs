@@ -1,0 +1,227 @@
+//! SET and its relatives, which share its conditions and its ways of treating a deadline.
+
+use std::mem::discriminant;
+
+use crate::command::args::Options;
+use crate::command::expire::{TimeForm, expire_key, persist_key};
+use crate::command::prelude::*;
+use crate::keyspace::Event;
+use crate::number::Digits;
+use crate::value::{Entry, Kind, Str};
+
+pub const SET: Event = Event::of(Kind::String, "set");
+
+pub fn digest(string: &[u8]) -> String {
+    format!("{:016x}", xxhash_rust::xxh3::xxh3_64(string))
+}
+
+#[derive(Clone, Copy)]
+enum Condition<'a> {
+    Missing,
+    Present,
+    Equal(&'a [u8]),
+    Unequal(&'a [u8]),
+    DigestEqual(&'a [u8]),
+    DigestUnequal(&'a [u8]),
+}
+
+impl<'a> Condition<'a> {
+    /// Reads one of the conditions that compare the stored string.
+    fn comparison(keyword: &[u8], options: &mut Options<'a>) -> Option<Self> {
+        let compare = match keyword {
+            b"IFEQ" => Self::Equal,
+            b"IFNE" => Self::Unequal,
+            b"IFDEQ" => Self::DigestEqual,
+            b"IFDNE" => Self::DigestUnequal,
+            _ => return None,
+        };
+        options.value().ok().map(compare)
+    }
+
+    #[inline]
+    fn holds(self, entry: Option<&Entry>) -> Result<bool, Error> {
+        let Some(entry) = entry else {
+            return Ok(matches!(self, Self::Missing | Self::Unequal(_) | Self::DigestUnequal(_)));
+        };
+        let string = || if entry.is::<Str>() { Ok(entry.view::<Str>()) } else { Err(Error::WrongType) };
+        let has_digest = |given: &[u8]| match (string()?, given.len()) {
+            (string, 16) => Ok(digest(string).as_bytes().eq_ignore_ascii_case(given)),
+            _ => Err(Error::Fixed("ERR must be exactly 16 hexadecimal characters")),
+        };
+        Ok(match self {
+            Self::Missing => false,
+            Self::Present => true,
+            Self::Equal(given) => string()? == given,
+            Self::Unequal(given) => string()? != given,
+            Self::DigestEqual(given) => has_digest(given)?,
+            Self::DigestUnequal(given) => !has_digest(given)?,
+        })
+    }
+}
+
+/// What a command's options say about the deadline.
+#[derive(Clone, Copy, Default)]
+pub enum Lifetime<'a> {
+    #[default]
+    Unstated,
+    /// The command's own word for the exception to its default: KEEPTTL or PERSIST.
+    Exception,
+    Given(TimeForm, &'a [u8]),
+}
+
+impl<'a> Lifetime<'a> {
+    /// Reads one option. It may repeat an earlier one, but not contradict it.
+    #[inline]
+    pub fn read(&mut self, keyword: &[u8], exception: &[u8], options: &mut Options<'a>) -> Result<(), Error> {
+        *self = match (*self, TimeForm::from_keyword(keyword)) {
+            (Self::Unstated, Some(form)) => Self::Given(form, options.value()?),
+            (Self::Given(old, _), Some(form)) if old == form => Self::Given(form, options.value()?),
+            (Self::Unstated | Self::Exception, None) if keyword == exception => Self::Exception,
+            _ => return Err(Error::Syntax),
+        };
+        Ok(())
+    }
+
+    #[inline]
+    pub fn deadline(self, now: i64, command: &str) -> Result<Option<i64>, Error> {
+        let Self::Given(form, amount) = self else { return Ok(None) };
+        form.positive_deadline(amount, now, command).map(Some)
+    }
+}
+
+#[derive(Default)]
+struct Request<'a> {
+    condition: Option<Condition<'a>>,
+    lifetime: Lifetime<'a>,
+    get: bool,
+}
+
+impl<'a> Request<'a> {
+    fn parse(mut options: Options<'a>) -> Result<Self, Error> {
+        let mut request = Self::default();
+        while let Some(keyword) = options.keyword() {
+            let condition = match &*keyword {
+                b"NX" => Condition::Missing,
+                b"XX" => Condition::Present,
+                [b'I', ..] => Condition::comparison(&keyword, &mut options).ok_or(Error::Syntax)?,
+                b"GET" => {
+                    request.get = true;
+                    continue;
+                }
+                _ => {
+                    request.lifetime.read(&keyword, b"KEEPTTL", &mut options)?;
+                    continue;
+                }
+            };
+            if request
+                .condition
+                .replace(condition)
+                .is_some_and(|old| discriminant(&old) != discriminant(&condition))
+            {
+                return Err(Error::Syntax);
+            }
+        }
+        Ok(request)
+    }
+
+    /// Returns whether the condition held. It replies only for `get`.
+    #[inline(always)]
+    fn run(&self, cx: &mut Context, key: &[u8], value: &[u8], command: &str) -> Result<bool, Error> {
+        let given = self.lifetime.deadline(cx.db.now(), command)?;
+        let has_passed = given.is_some_and(|deadline| cx.db.has_passed(deadline));
+        if self.get {
+            cx.reply.bulk_or_null(cx.db.read::<Str>(key)?);
+        }
+        let mut slot = cx.db.slot(key);
+        if !self.condition.map_or(Ok(true), |condition| condition.holds(slot.entry()))? {
+            return Ok(false);
+        }
+        if has_passed {
+            if slot.remove(Event::DELETE)
+                && let Some(log) = cx.db.log_instead()
+            {
+                log.command(&[b"DEL", key]);
+            }
+            return Ok(true);
+        }
+        let keep = matches!(self.lifetime, Lifetime::Exception);
+        let deadline = if keep { slot.entry().and_then(Entry::deadline) } else { given };
+        slot.put(Entry::string(key, value, deadline), SET);
+        if given.is_some() {
+            slot.notify(Event::EXPIRE);
+        }
+        match (cx.db.log_instead(), deadline) {
+            (Some(log), Some(deadline)) => {
+                log.command(&[b"SET", key, value, b"PXAT", &Digits::int(deadline)])
+            }
+            (Some(log), None) => log.command(&[b"SET", key, value]),
+            (None, _) => {}
+        }
+        Ok(true)
+    }
+}
+
+pub fn set(cx: &mut Context, args: Args) -> Outcome {
+    let request = if args.len() == 3 { Request::default() } else { Request::parse(args.options(3))? };
+    Ok(match request.run(cx, args[1], args[2], "set")? {
+        _ if request.get => Replied,
+        true => cx.reply.ok(),
+        false => cx.reply.null(),
+    })
+}
+
+pub fn setnx(cx: &mut Context, args: Args) -> Outcome {
+    let request = Request { condition: Some(Condition::Missing), ..Request::default() };
+    let stored = request.run(cx, args[1], args[2], "setnx")?;
+    Ok(cx.reply.flag(stored))
+}
+
+pub fn setex(cx: &mut Context, args: Args, form: TimeForm, command: &str) -> Outcome {
+    Request { lifetime: Lifetime::Given(form, args[2]), ..Request::default() }
+        .run(cx, args[1], args[3], command)?;
+    Ok(cx.reply.ok())
+}
+
+pub fn getset(cx: &mut Context, args: Args) -> Outcome {
+    Request { get: true, ..Request::default() }.run(cx, args[1], args[2], "getset")?;
+    Ok(Replied)
+}
+
+pub fn getex(cx: &mut Context, args: Args) -> Outcome {
+    let (key, mut options, mut lifetime) = (args[1], args.options(2), Lifetime::Unstated);
+    while let Some(keyword) = options.keyword() {
+        lifetime.read(&keyword, b"PERSIST", &mut options)?;
+    }
+    let Some(string) = cx.db.read::<Str>(key)? else { return Ok(cx.reply.null()) };
+    cx.reply.bulk(string);
+    if let Some(deadline) = lifetime.deadline(cx.db.now(), "getex")? {
+        expire_key(&mut cx.db, key, deadline, |_| true);
+    } else if let Lifetime::Exception = lifetime {
+        persist_key(&mut cx.db, key);
+    }
+    Ok(Replied)
+}
+
+pub fn delex(cx: &mut Context, args: Args) -> Outcome {
+    if args.len() != 2 && args.len() != 4 {
+        return Err(Error::arity("delex"));
+    }
+    let (slot, mut options) = (cx.db.slot(args[1]), args.options(2));
+    if let Some(entry) = slot.entry()
+        && let Some(keyword) = options.keyword()
+    {
+        if !entry.is::<Str>() {
+            return Err(Error::Fixed("ERR Key should be of string type if conditions are specified"));
+        }
+        let condition = Condition::comparison(&keyword, &mut options)
+            .ok_or(Error::Fixed("ERR Invalid condition. Use IFEQ, IFNE, IFDEQ, or IFDNE"))?;
+        if !condition.holds(Some(entry))? {
+            return Ok(cx.reply.int(0));
+        }
+    }
+    let removed = slot.remove(Event::DELETE);
+    if removed && let Some(log) = cx.db.log_instead() {
+        log.command(&[b"DEL", args[1]]);
+    }
+    Ok(cx.reply.flag(removed))
+}

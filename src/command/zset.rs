@@ -1,0 +1,7 @@
+//! Sorted-set commands.
+
+use super::prelude::*;
+
+pub fn commands() -> Vec<Command> {
+    vec![]
+}

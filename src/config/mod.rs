@@ -1,0 +1,40 @@
+//! The settings: one table that drives the configuration file, the flags and CONFIG.
+
+mod file;
+mod settings;
+mod syntax;
+
+pub use settings::{Config, SETTINGS};
+pub use syntax::{Exposure, LogLevel};
+
+/// When a setting may be changed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    Any,
+    /// In the file or by a flag only.
+    Startup,
+    /// At run time only if `enable-protected-configs` allows it.
+    Protected,
+    /// Always, to no effect: it tunes a part of Redis that has no counterpart here.
+    Inert,
+}
+
+pub struct Setting {
+    /// The name, then any older ones.
+    pub names: &'static [&'static str],
+    pub default: &'static str,
+    pub access: Access,
+    /// Whether the value is a list of words.
+    pub is_list: bool,
+    /// Fails with the cause, in Redis's words.
+    pub set: fn(&mut Config, &str) -> Result<(), String>,
+    pub get: fn(&Config) -> String,
+}
+
+impl Setting {
+    pub fn find(name: &[u8]) -> Option<&'static Self> {
+        SETTINGS
+            .iter()
+            .find(|setting| setting.names.iter().any(|own| own.as_bytes().eq_ignore_ascii_case(name)))
+    }
+}

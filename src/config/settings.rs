@@ -1,0 +1,92 @@
+//! The table of settings. redis.conf.example documents each.
+
+use std::path::PathBuf;
+
+use super::syntax::*;
+use super::{Access, Setting};
+
+const I32: i64 = i32::MAX as i64;
+
+const fn is_list<T, S: Syntax<T>>(_: &S) -> bool {
+    S::IS_LIST
+}
+
+macro_rules! settings {
+    ($($access:ident $field:ident: $type:ty = $($name:literal)|+, $syntax:expr, $default:literal;)*) => {
+        #[derive(Clone)]
+        pub struct Config {
+            $(pub $field: $type,)*
+            /// The configuration file, if one was given.
+            pub file: Option<PathBuf>,
+        }
+
+        pub static SETTINGS: &[Setting] = &[$(Setting {
+            names: &[$($name),+],
+            default: $default,
+            access: Access::$access,
+            is_list: is_list::<$type, _>(&$syntax),
+            set: |config, text| $syntax.parse(text).map(|value| config.$field = value),
+            get: |config| $syntax.print(&config.$field),
+        }),*];
+
+        impl Default for Config {
+            fn default() -> Self {
+                // Only `dir` can fail, if the working folder is gone, and start-up then says so.
+                Self { $($field: $syntax.parse($default).unwrap_or_default(),)* file: None }
+            }
+        }
+    };
+}
+
+settings! {
+    Startup bind: Vec<String> = "bind", Words, "127.0.0.1";
+    Startup port: u16 = "port", Int(0, 65535), "6379";
+    Startup tcp_backlog: i32 = "tcp-backlog", Int(0, I32), "511";
+    Any proto_max_bulk_len: usize = "proto-max-bulk-len", Memory(1 << 20), "512mb";
+
+    Any loglevel: LogLevel = "loglevel", LOG_LEVEL, "notice";
+    Startup databases: usize = "databases", Int(1, 1 << 16), "16";
+    Any hz: u64 = "hz", Int(0, I32), "10";
+    Startup enable_protected_configs: Exposure = "enable-protected-configs", EXPOSURE, "no";
+    Startup enable_debug_command: Exposure = "enable-debug-command", EXPOSURE, "no";
+
+    Protected dir: PathBuf = "dir", Folder, ".";
+    Any save: () = "save", Choice(&[("", ())]), "";
+    Any appendonly: bool = "appendonly", Choice(&[("no", false)]), "no";
+
+    Any busy_reply_threshold: u64 = "busy-reply-threshold" | "lua-time-limit", Int(0, i64::MAX), "5000";
+    Any script_max_memory: usize = "script-max-memory", Memory(0), "1gb";
+
+    Inert hash_entries: i64 = "hash-max-listpack-entries" | "hash-max-ziplist-entries", Int(0, i64::MAX), "512";
+    Inert hash_value: usize = "hash-max-listpack-value" | "hash-max-ziplist-value", Memory(0), "64";
+    Inert list_size: i64 = "list-max-listpack-size" | "list-max-ziplist-size", Int(-I32 - 1, I32), "-2";
+    Inert list_compress_depth: i64 = "list-compress-depth", Int(0, I32), "0";
+    Inert set_integers: i64 = "set-max-intset-entries", Int(0, i64::MAX), "512";
+    Inert set_entries: i64 = "set-max-listpack-entries", Int(0, i64::MAX), "128";
+    Inert set_value: usize = "set-max-listpack-value", Memory(0), "64";
+    Inert zset_entries: i64 = "zset-max-listpack-entries" | "zset-max-ziplist-entries", Int(0, i64::MAX), "128";
+    Inert zset_value: usize = "zset-max-listpack-value" | "zset-max-ziplist-value", Memory(0), "64";
+    Inert active_rehashing: bool = "activerehashing", YesNo, "yes";
+    Inert dynamic_hz: bool = "dynamic-hz", YesNo, "yes";
+    Inert lazy_eviction: bool = "lazyfree-lazy-eviction", YesNo, "no";
+    Inert lazy_expire: bool = "lazyfree-lazy-expire", YesNo, "no";
+    Inert lazy_server_del: bool = "lazyfree-lazy-server-del", YesNo, "no";
+    Inert lazy_user_del: bool = "lazyfree-lazy-user-del", YesNo, "no";
+    Inert lazy_user_flush: bool = "lazyfree-lazy-user-flush", YesNo, "no";
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_default_is_valid_and_every_value_reads_back() {
+        let mut config = Config::default();
+        for setting in SETTINGS {
+            assert_eq!((setting.set)(&mut config, setting.default), Ok(()), "{}", setting.names[0]);
+            let printed = (setting.get)(&config);
+            assert_eq!((setting.set)(&mut config, &printed), Ok(()), "{}", setting.names[0]);
+            assert_eq!((setting.get)(&config), printed);
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The kinds of value that a setting can have, and how each is spelled.
+
+use std::fmt::Display;
+
+use crate::number::parse_int;
+
+pub trait Syntax<T> {
+    const IS_LIST: bool = false;
+
+    /// Fails with the cause, in Redis's words.
+    fn parse(&self, text: &str) -> Result<T, String>;
+    fn print(&self, value: &T) -> String;
+}
+
+/// An integer within inclusive bounds.
+pub struct Int(pub i64, pub i64);
+
+impl<T: TryFrom<i64> + Display> Syntax<T> for Int {
+    fn parse(&self, text: &str) -> Result<T, String> {
+        let value = parse_int(text.as_bytes()).ok_or("argument couldn't be parsed into an integer")?;
+        let value = (self.0..=self.1).contains(&value).then(|| value.try_into().ok()).flatten();
+        value.ok_or_else(|| format!("argument must be between {} and {} inclusive", self.0, self.1))
+    }
+
+    fn print(&self, value: &T) -> String {
+        value.to_string()
+    }
+}
+
+/// A number of bytes of at least this many, with an optional unit: `k` is 1000 and `kb` 1024.
+pub struct Memory(pub usize);
+
+impl Syntax<usize> for Memory {
+    fn parse(&self, text: &str) -> Result<usize, String> {
+        const UNITS: [(&str, usize); 8] = [
+            ("", 1),
+            ("b", 1),
+            ("k", 1000),
+            ("kb", 1 << 10),
+            ("m", 1_000_000),
+            ("mb", 1 << 20),
+            ("g", 1_000_000_000),
+            ("gb", 1 << 30),
+        ];
+        let (digits, unit) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
+        let scale = UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit));
+        let bytes = scale.and_then(|(_, scale)| digits.parse::<usize>().ok()?.checked_mul(*scale));
+        let bytes = bytes.ok_or("argument must be a memory value")?;
+        if !(self.0..=i64::MAX as usize).contains(&bytes) {
+            return Err(format!("argument must be between {} and {} inclusive", self.0, i64::MAX));
+        }
+        Ok(bytes)
+    }
+
+    fn print(&self, value: &usize) -> String {
+        value.to_string()
+    }
+}
+
+pub struct YesNo;
+
+impl Syntax<bool> for YesNo {
+    fn parse(&self, text: &str) -> Result<bool, String> {
+        Choice(&[("yes", true), ("no", false)])
+            .parse(text)
+            .map_err(|_| "argument must be 'yes' or 'no'".into())
+    }
+
+    fn print(&self, value: &bool) -> String {
+        if *value { "yes" } else { "no" }.into()
+    }
+}
+
+/// One of a few words.
+pub struct Choice<T: 'static>(pub &'static [(&'static str, T)]);
+
+impl<T: Copy + PartialEq> Syntax<T> for Choice<T> {
+    fn parse(&self, text: &str) -> Result<T, String> {
+        self.0.iter().find(|(word, _)| word.eq_ignore_ascii_case(text)).map(|(_, value)| *value).ok_or_else(
+            || {
+                let words: Vec<_> = self.0.iter().map(|(word, _)| *word).collect();
+                format!("argument(s) must be one of the following: {}", words.join(", "))
+            },
+        )
+    }
+
+    fn print(&self, value: &T) -> String {
+        self.0.iter().filter(|(_, own)| own == value).map(|(word, _)| *word).take(1).collect()
+    }
+}
+
+pub struct Words;
+
+impl Syntax<Vec<String>> for Words {
+    const IS_LIST: bool = true;
+
+    fn parse(&self, text: &str) -> Result<Vec<String>, String> {
+        Ok(text.split_whitespace().map(str::to_owned).collect())
+    }
+
+    fn print(&self, value: &Vec<String>) -> String {
+        value.join(" ")
+    }
+}
+
+/// An existing folder, kept as an absolute path.
+pub struct Folder;
+
+impl Syntax<std::path::PathBuf> for Folder {
+    fn parse(&self, text: &str) -> Result<std::path::PathBuf, String> {
+        // The trailing dot makes the system refuse a file.
+        std::fs::canonicalize(std::path::Path::new(text).join("./.")).map_err(|error| error.to_string())
+    }
+
+    fn print(&self, value: &std::path::PathBuf) -> String {
+        value.display().to_string()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
+pub enum LogLevel {
+    Debug,
+    Verbose,
+    #[default]
+    Notice,
+    Warning,
+    Nothing,
+}
+
+pub const LOG_LEVEL: Choice<LogLevel> = Choice(&[
+    ("debug", LogLevel::Debug),
+    ("verbose", LogLevel::Verbose),
+    ("notice", LogLevel::Notice),
+    ("warning", LogLevel::Warning),
+    ("nothing", LogLevel::Nothing),
+]);
+
+/// Which clients may use a dangerous feature.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Exposure {
+    #[default]
+    No,
+    Local,
+    Yes,
+}
+
+pub const EXPOSURE: Choice<Exposure> =
+    Choice(&[("no", Exposure::No), ("yes", Exposure::Yes), ("local", Exposure::Local)]);

@@ -1,0 +1,207 @@
+//! Running everything that one read brought in.
+//!
+//! Commands are parsed a window at a time, so that the memory of all their keys can be fetched at once
+//! before the first of them runs.
+
+use std::ops::Range;
+
+use bytes::{Buf, BytesMut};
+
+use super::Executor;
+use crate::client::{Handle, Phase};
+use crate::command::{self, Args, Command, Refusal};
+use crate::resp::{Parsed, Parser, ProtocolError};
+
+const WINDOW: usize = 32;
+/// A batch ends once it has this much output, so that the connection can start sending it.
+const MOST_OUTPUT: usize = 256 * 1024;
+/// The keys of a smaller database are in the processor's cache already.
+const PREFETCH_FROM_KEYS: usize = 2048;
+const MOST_PREFETCHED: usize = 128;
+
+/// A connection's buffers, lent to the engine.
+#[derive(Default)]
+pub struct Batch {
+    pub client: Handle,
+    /// What has been received. The engine removes what it has run.
+    pub input: BytesMut,
+    /// The engine appends the replies.
+    pub output: Vec<u8>,
+    pub status: Status,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Status {
+    /// Nothing more happens until input arrives or the doorbell rings.
+    #[default]
+    Idle,
+    /// There are commands left in the input.
+    Unfinished,
+    /// Send the output, and close the connection.
+    Close,
+    /// Send what output can be sent at once, and stop the server.
+    Shutdown,
+}
+
+struct Frame {
+    command: Result<&'static Command, Refusal>,
+    arguments: Range<usize>,
+    /// Where the frame ends in the input.
+    end: usize,
+}
+
+/// Allocations that one batch leaves to the next.
+#[derive(Default)]
+pub struct Scratch {
+    arguments: Vec<&'static [u8]>,
+    frames: Vec<Frame>,
+    hashes: Vec<u64>,
+}
+
+/// Empties a vector of slices, and reuses its allocation for slices of another lifetime.
+#[inline]
+fn recycle<'new>(mut slices: Vec<&[u8]>) -> Vec<&'new [u8]> {
+    slices.clear();
+    slices.shrink_to(4096);
+    slices.into_iter().map(|_| unreachable!("the vector is empty")).collect()
+}
+
+/// What ended a window.
+enum Stop {
+    Full,
+    Incomplete(Parser),
+    Inline(usize, Vec<Vec<u8>>),
+    Malformed(ProtocolError),
+}
+
+impl Executor<'_> {
+    pub(super) fn run_batch(&mut self, batch: &mut Batch) {
+        let cx = &mut self.cx;
+        let client = &mut cx.clients[batch.client];
+        let output_before = batch.output.len();
+        if !client.outbox.is_empty() {
+            batch.output.extend_from_slice(&std::mem::take(&mut client.outbox));
+        }
+        (cx.caller, cx.db.selected, cx.reply.protocol) =
+            (batch.client, client.session.db, client.session.protocol);
+        cx.reply.bytes = std::mem::take(&mut batch.output);
+        cx.clock.read();
+
+        let (used, is_drained) = self.run_input(&batch.input);
+
+        let cx = &mut self.cx;
+        batch.input.advance(used);
+        batch.output = std::mem::take(&mut cx.reply.bytes);
+        cx.stats.input_bytes += used as u64;
+        cx.stats.output_bytes += (batch.output.len() - output_before) as u64;
+        batch.status = match cx.clients[cx.caller].phase {
+            _ if cx.stopping => Status::Shutdown,
+            Phase::Closing => Status::Close,
+            Phase::Open if !is_drained => Status::Unfinished,
+            Phase::Open => Status::Idle,
+        };
+    }
+
+    #[inline]
+    fn can_go_on(&self) -> bool {
+        let cx = &self.cx;
+        cx.clients[cx.caller].phase == Phase::Open && cx.reply.bytes.len() < MOST_OUTPUT && !cx.stopping
+    }
+
+    /// Returns how many bytes were used, and whether no whole command is left.
+    fn run_input(&mut self, input: &[u8]) -> (usize, bool) {
+        let Scratch { mut arguments, mut frames, mut hashes } = std::mem::take(&mut self.scratch);
+        let (mut used, mut is_drained) = (0, false);
+        'input: while !is_drained && self.can_go_on() {
+            arguments.clear();
+            frames.clear();
+            let (stop, parsed) = self.parse_window(input, used, &mut arguments, &mut frames);
+            self.prefetch(&arguments, &frames, &mut hashes);
+            for frame in &frames {
+                self.dispatch(frame.command, Args(&arguments[frame.arguments.clone()]));
+                used = frame.end;
+                if !self.can_go_on() {
+                    break 'input;
+                }
+            }
+            used = parsed;
+            match stop {
+                Stop::Full => {}
+                Stop::Incomplete(parser) => (self.cx.client().parser, is_drained) = (parser, true),
+                Stop::Inline(len, words) => {
+                    used += len;
+                    self.run_inline(&words);
+                }
+                Stop::Malformed(error) => self.refuse_input(&error),
+            }
+        }
+        self.scratch = Scratch { arguments: recycle(arguments), frames, hashes };
+        (used, is_drained)
+    }
+
+    /// Parses frames from `at` on, and returns where it stopped and why.
+    #[inline]
+    fn parse_window<'a>(
+        &mut self,
+        input: &'a [u8],
+        mut at: usize,
+        arguments: &mut Vec<&'a [u8]>,
+        frames: &mut Vec<Frame>,
+    ) -> (Stop, usize) {
+        let mut parser = std::mem::take(&mut self.cx.client().parser);
+        while frames.len() < WINDOW {
+            let first = arguments.len();
+            match parser.parse(&input[at..], self.cx.config.proto_max_bulk_len, arguments) {
+                Ok(Parsed::Frame(len)) => at += len,
+                Ok(Parsed::Inline(len, words)) => return (Stop::Inline(len, words), at),
+                Ok(Parsed::Incomplete) => return (Stop::Incomplete(parser), at),
+                Err(error) => return (Stop::Malformed(error), at),
+            }
+            if arguments.len() > first {
+                let command = command::lookup(&arguments[first..]);
+                frames.push(Frame { command, arguments: first..arguments.len(), end: at });
+            }
+        }
+        (Stop::Full, at)
+    }
+
+    #[inline]
+    fn prefetch(&self, arguments: &[&[u8]], frames: &[Frame], hashes: &mut Vec<u64>) {
+        let table = self.cx.db.current().table();
+        if table.len() < PREFETCH_FROM_KEYS || arguments.len() <= 3 {
+            return;
+        }
+        hashes.clear();
+        for frame in frames {
+            let args = &arguments[frame.arguments.clone()];
+            let keys = frame.command.ok().and_then(|command| command.keys.first()?.0.locate(args));
+            for index in keys.into_iter().flatten().take(MOST_PREFETCHED - hashes.len()) {
+                let hash = table.hash(args[index]);
+                table.prefetch_slot(hash);
+                hashes.push(hash);
+            }
+        }
+        for &hash in &*hashes {
+            table.prefetch_item(hash);
+        }
+    }
+
+    fn run_inline(&mut self, words: &[Vec<u8>]) {
+        let args: Vec<&[u8]> = words.iter().map(Vec::as_slice).collect();
+        let Some(name) = args.first() else { return };
+        // A web page can make a browser send a request here, with commands in its body.
+        if name.eq_ignore_ascii_case(b"POST") || name.eq_ignore_ascii_case(b"Host:") {
+            tracing::warn!("closed a connection from {} that speaks HTTP", self.cx.client().peer.remote);
+            self.cx.client().phase = Phase::Closing;
+            return;
+        }
+        self.dispatch(command::lookup(&args), Args(&args));
+    }
+
+    fn refuse_input(&mut self, error: &ProtocolError) {
+        let message = error.message();
+        self.cx.stats.count_error(&message);
+        self.cx.reply.error(message);
+        self.cx.client().phase = Phase::Closing;
+    }
+}

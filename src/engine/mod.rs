@@ -1,0 +1,192 @@
+//! The executor: the one owner of the keyspace, which runs clients' commands one unit at a time.
+//!
+//! It has no sockets, and its clock is passed in. It lives on a stack of its own and is driven by
+//! messages, each a switch of stacks on the same thread. A script that overruns can therefore hand control
+//! back to its caller from deep inside Lua, and take other clients' messages right there, with no second
+//! reference to the state and no re-entry of the network's runtime.
+
+mod batch;
+mod dispatch;
+mod exec;
+mod no_scripts;
+#[cfg(test)]
+pub mod testing;
+#[cfg(test)]
+mod tests;
+mod timer;
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use corosensei::stack::DefaultStack;
+use corosensei::{Coroutine, CoroutineResult, Yielder};
+
+pub use batch::{Batch, Status};
+
+use crate::client::{Client, Doorbell, Handle, Peer};
+use crate::clock::Clock;
+use crate::command::Context;
+use crate::config::Config;
+use no_scripts::{Host, Scripts};
+
+/// Address space only: pages become resident as deep recursion in a script reaches them.
+const STACK_SIZE: usize = 64 << 20;
+
+pub enum Request {
+    Batch(Batch),
+    Tick,
+    /// Lets the script that overran go on.
+    Resume,
+    /// For what is rare and runs no script.
+    Visit(Box<dyn FnOnce(&mut Executor)>),
+    Stop,
+}
+
+pub enum Response {
+    Batch(Batch),
+    /// How long until the next tick is due.
+    Ticked(Duration),
+    Visited,
+    /// The request is held up by a script. Send others, and then [`Request::Resume`] for its response.
+    Overrun,
+}
+
+pub struct Engine {
+    /// Present until the engine is dropped.
+    executor: Option<Coroutine<Request, Response, ()>>,
+    overrunning: bool,
+}
+
+pub struct Executor<'a> {
+    cx: Context,
+    /// Absent while one of them is running.
+    scripts: Option<Box<Scripts>>,
+    link: &'a Yielder<Request, Response>,
+    scratch: batch::Scratch,
+    last_client_id: u64,
+    /// Clients that left while a script was running, perhaps on their behalf.
+    departed: Vec<Handle>,
+}
+
+impl Engine {
+    pub fn new(config: Config, clock: Clock) -> std::io::Result<Self> {
+        let executor = Coroutine::with_stack(DefaultStack::new(STACK_SIZE)?, move |link, mut request| {
+            let (cx, scripts) = (Context::new(config, clock), Some(Box::new(Scripts::new())));
+            let mut executor = Executor {
+                cx,
+                scripts,
+                link,
+                scratch: Default::default(),
+                last_client_id: 0,
+                departed: Vec::new(),
+            };
+            while !matches!(request, Request::Stop) {
+                let response = executor.handle(request);
+                while let Some(client) = executor.departed.pop() {
+                    executor.disconnect(client);
+                }
+                request = link.suspend(response);
+            }
+        });
+        Ok(Self { executor: Some(executor), overrunning: false })
+    }
+
+    #[inline]
+    pub fn send(&mut self, request: Request) -> Response {
+        let resumes = matches!(request, Request::Resume);
+        let Some(CoroutineResult::Yield(response)) =
+            self.executor.as_mut().map(|executor| executor.resume(request))
+        else {
+            unreachable!("only dropping the engine stops it")
+        };
+        self.overrunning = matches!(response, Response::Overrun) || self.overrunning && !resumes;
+        response
+    }
+
+    fn visit<T: 'static>(&mut self, visit: impl FnOnce(&mut Executor) -> T + 'static) -> T {
+        let result = Rc::new(Cell::new(None));
+        let place = result.clone();
+        self.send(Request::Visit(Box::new(move |executor| place.set(Some(visit(executor))))));
+        result.take().expect("a visit runs at once")
+    }
+
+    /// Runs a closure on the server's state.
+    pub fn with<T: 'static>(&mut self, visit: impl FnOnce(&mut Context) -> T + 'static) -> T {
+        self.visit(|executor| visit(&mut executor.cx))
+    }
+
+    pub fn connect(&mut self, peer: Peer, doorbell: Arc<Doorbell>) -> Handle {
+        self.visit(|Executor { cx, last_client_id, .. }| {
+            *last_client_id += 1;
+            cx.stats.connections_received += 1;
+            cx.clients.insert(Client::new(*last_client_id, peer, doorbell, cx.clock.read()))
+        })
+    }
+
+    pub fn disconnect(&mut self, client: Handle) {
+        self.visit(move |executor| executor.disconnect(client));
+    }
+}
+
+impl Drop for Engine {
+    /// An engine that is inside a script is leaked: its stack cannot be unwound through Lua.
+    fn drop(&mut self) {
+        match self.executor.take() {
+            executor if self.overrunning => std::mem::forget(executor),
+            Some(mut executor) if !executor.done() => drop(executor.resume(Request::Stop)),
+            _ => {}
+        }
+    }
+}
+
+impl Executor<'_> {
+    #[inline]
+    fn handle(&mut self, request: Request) -> Response {
+        match request {
+            Request::Batch(mut batch) => {
+                self.run_batch(&mut batch);
+                Response::Batch(batch)
+            }
+            Request::Tick => Response::Ticked(self.tick()),
+            Request::Visit(visit) => {
+                visit(self);
+                Response::Visited
+            }
+            Request::Resume | Request::Stop => unreachable!("sent only in the state that expects it"),
+        }
+    }
+
+    /// Whether this message arrived in the middle of a script.
+    #[inline]
+    fn is_busy(&self) -> bool {
+        self.scripts.is_none()
+    }
+
+    fn disconnect(&mut self, client: Handle) {
+        if self.is_busy() && client == self.cx.caller {
+            return self.departed.push(client);
+        }
+        self.cx.watches.clear(&mut self.cx.clients.remove(client).watchlist);
+    }
+}
+
+impl Host for Executor<'_> {
+    #[inline]
+    fn cx(&mut self) -> &mut Context {
+        &mut self.cx
+    }
+
+    fn serve_others(&mut self) {
+        let (reply, caller, selected) =
+            (std::mem::take(&mut self.cx.reply), self.cx.caller, self.cx.db.selected);
+        let mut request = self.link.suspend(Response::Overrun);
+        while !matches!(request, Request::Resume) {
+            let response = self.handle(request);
+            self.cx.caller = caller;
+            request = self.link.suspend(response);
+        }
+        (self.cx.reply, self.cx.db.selected) = (reply, selected);
+    }
+}

@@ -1,0 +1,61 @@
+//! The buffers that connections borrow while they have something to read or write.
+//!
+//! An idle connection holds none, and busy ones take turns with the same few, which stay in the cache.
+
+use std::cell::RefCell;
+
+use bytes::BytesMut;
+
+/// The least room that a read is given.
+pub const READ_SIZE: usize = 32 * 1024;
+const LARGEST_KEPT: usize = 4 << 20;
+const MOST_KEPT: usize = 4;
+
+#[derive(Default)]
+pub struct Pool {
+    inputs: RefCell<Vec<BytesMut>>,
+    outputs: RefCell<Vec<Vec<u8>>>,
+}
+
+impl Pool {
+    /// Makes room in `input` for a read.
+    #[inline]
+    pub fn lend_input(&self, input: &mut BytesMut) {
+        if input.capacity() < READ_SIZE && input.len() < READ_SIZE / 2 {
+            let mut lent =
+                self.inputs.borrow_mut().pop().unwrap_or_else(|| BytesMut::with_capacity(2 * READ_SIZE));
+            lent.extend_from_slice(input);
+            *input = lent;
+        }
+        input.reserve(READ_SIZE);
+    }
+
+    /// Takes a lent buffer back, unless it holds much of a request. A little is copied out.
+    #[inline]
+    pub fn return_input(&self, input: &mut BytesMut) {
+        if input.len() < READ_SIZE / 2 {
+            let mut lent = std::mem::replace(input, BytesMut::from(&input[..]));
+            lent.clear();
+            let mut inputs = self.inputs.borrow_mut();
+            // Reclaiming moves the start back over what was consumed, so the capacity is the whole of it.
+            let is_oversized = lent.try_reclaim(LARGEST_KEPT);
+            if !is_oversized && lent.try_reclaim(2 * READ_SIZE) && inputs.len() < MOST_KEPT {
+                inputs.push(lent);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn lend_output(&self) -> Vec<u8> {
+        self.outputs.borrow_mut().pop().unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn return_output(&self, mut output: Vec<u8>) {
+        let mut outputs = self.outputs.borrow_mut();
+        if output.capacity() <= LARGEST_KEPT && outputs.len() < MOST_KEPT {
+            output.clear();
+            outputs.push(output);
+        }
+    }
+}
