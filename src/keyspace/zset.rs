@@ -82,7 +82,7 @@ fn take_out(large: &mut Large, mut operands: Operands) {
 mod tests {
     use std::collections::BTreeMap;
 
-    use crate::keyspace::Keyspace;
+    use crate::keyspace::{Event, Keyspace};
     use crate::value::ZSet;
     use crate::value::zset;
 
@@ -90,7 +90,7 @@ mod tests {
 
     fn sorted(model: &Model) -> Vec<(&[u8], f64)> {
         let mut members: Vec<_> = model.iter().map(|(member, score)| (&member[..], *score)).collect();
-        members.sort_by(|left, right| zset::compare(*left, *right));
+        zset::sort(&mut members);
         members
     }
 
@@ -133,7 +133,7 @@ mod tests {
             let mut keyspace = Keyspace::new(1);
             let before: Model =
                 (0..len).map(|at: u32| (at.to_string().into_bytes(), f64::from(at % 7))).collect();
-            keyspace.store(b"z", zset::entry(b"z", sorted(&before), None), crate::keyspace::Event::NEW);
+            keyspace.store(b"z", zset::entry(b"z", sorted(&before), None), Event::NEW);
             for _ in 0..12 {
                 let (savepoint, mut model) = (keyspace.unit.savepoint(), before.clone());
                 for _ in 0..random.usize(..150) {
@@ -170,7 +170,7 @@ mod tests {
             let repeated = [sorted(&model), vec![(b"3", 2.0)]].concat();
             let copy = zset::entry(b"original", repeated, None).copied_as(b"z");
             let mut keyspace = Keyspace::new(1);
-            keyspace.store(b"z", copy, crate::keyspace::Event::NEW);
+            keyspace.store(b"z", copy, Event::NEW);
             check(&keyspace, &model);
         }
     }

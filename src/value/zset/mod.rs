@@ -7,7 +7,6 @@ mod large;
 mod record;
 pub mod small;
 
-use std::cmp::Ordering;
 use std::ops::Range;
 
 use smallvec::SmallVec;
@@ -25,6 +24,16 @@ pub type Scored<'a> = (&'a [u8], f64);
 pub enum Direction {
     Ascending,
     Descending,
+}
+
+impl Direction {
+    /// The ranks of `part`, which counts in this direction through `within`.
+    pub fn part_of(self, within: Range<usize>, part: Range<usize>) -> Range<usize> {
+        match self {
+            Self::Ascending => within.start + part.start..within.start + part.end,
+            Self::Descending => within.end - part.end..within.end - part.start,
+        }
+    }
 }
 
 /// A place between members: just before or just after all those that equal a value.
@@ -48,15 +57,18 @@ impl<T> Cut<T> {
     }
 }
 
-/// The order of a sorted set.
-pub fn compare(left: Scored, right: Scored) -> Ordering {
-    left.1.partial_cmp(&right.1).expect("scores are ordered").then_with(|| left.0.cmp(right.0))
+/// Puts members in the order of a sorted set.
+pub fn sort<M: AsRef<[u8]>>(members: &mut [(M, f64)]) {
+    members.sort_unstable_by(|left, right| {
+        let by_score = left.1.partial_cmp(&right.1).expect("scores are ordered");
+        by_score.then_with(|| left.0.as_ref().cmp(right.0.as_ref()))
+    });
 }
 
 /// Builds a sorted set in the form that suits it, in linear time if `members` are in order either way.
 /// A repeated member keeps its lowest score.
 pub fn entry<M: AsRef<[u8]>>(key: &[u8], mut members: Vec<(M, f64)>, deadline: Option<i64>) -> Entry {
-    members.sort_unstable_by(|left, right| compare((left.0.as_ref(), left.1), (right.0.as_ref(), right.1)));
+    sort(&mut members);
     let sorted = members.iter().map(|(member, score)| (member.as_ref(), *score));
     if members.len() > small::MOST_MEMBERS
         || sorted.clone().any(|(member, _)| member.len() > small::LONGEST_MEMBER)

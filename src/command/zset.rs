@@ -1,7 +1,0 @@
-//! Sorted-set commands.
-
-use super::prelude::*;
-
-pub fn commands() -> Vec<Command> {
-    vec![]
-}
