@@ -22,8 +22,28 @@ pub enum ScriptRequest {
     FunctionFlush,
 }
 
+/// EVAL scripts and function libraries have a Lua state each, and a command each that kills them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Scripts,
+    Functions,
+}
+
+/// A script that has run past `busy-reply-threshold`. Until then no other client could see it.
+pub struct Overrun {
+    pub purpose: Purpose,
+    pub name: Vec<u8>,
+    pub command: Vec<Vec<u8>>,
+    /// The clock's reading when it started.
+    pub started: u64,
+    pub wrote: bool,
+    /// Set to have the script end as soon as it goes on.
+    pub killed: bool,
+}
+
 #[derive(Default)]
 pub struct Scripting {
+    pub overrun: Option<Box<Overrun>>,
     pub census: Census,
 }
 
@@ -42,7 +62,20 @@ pub struct Census {
 impl Scripting {
     /// What other clients are told while a script is running.
     pub fn busy_error(&self) -> Option<Error> {
-        None
+        self.overrun.as_deref().map(Overrun::busy_error)
+    }
+}
+
+impl Overrun {
+    fn busy_error(&self) -> Error {
+        Error::Fixed(match self.purpose {
+            Purpose::Scripts => {
+                "BUSY Redis is busy running a script. You can only call SCRIPT KILL or SHUTDOWN NOSAVE."
+            }
+            Purpose::Functions => {
+                "BUSY Redis is busy running a script. You can only call FUNCTION KILL or SHUTDOWN NOSAVE."
+            }
+        })
     }
 }
 
@@ -51,6 +84,7 @@ pub fn commands() -> Vec<Command> {
     use ScriptRequest::*;
     const EVERY_NODE: &str = "request_policy:all_nodes response_policy:all_succeeded";
     const EVERY_SHARD: &str = "request_policy:all_shards response_policy:all_succeeded";
+    const ANY_SHARD: &str = "request_policy:all_shards response_policy:one_succeeded";
     let row = |usage, arity, request| Command::interpreted(usage, arity, Action::Script(request));
     let runs = NOSCRIPT | STALE | SKIP_MONITOR | NO_MANDATORY_KEYS;
     let writer = |usage, request| row(usage, -3, request).flags(runs).keys(Keys::at(2).counted(), RW | ACCESS | UPDATE);
@@ -70,6 +104,8 @@ pub fn commands() -> Vec<Command> {
             .since("2.6.0").about("Tells which scripts are cached."),
         row("script|flush [ASYNC|SYNC]", -2, ScriptFlush).flags(NOSCRIPT).tips(EVERY_NODE)
             .since("2.6.0").about("Empties the script cache."),
+        Command::new("script|kill", 2, |cx, _| kill(cx, Purpose::Scripts)).flags(NOSCRIPT | ALLOW_BUSY).tips(ANY_SHARD)
+            .since("2.6.0").about("Stops the running script, unless it has written."),
         Command::help("script|help").since("5.0.0"),
 
         Command::container("function").since("7.0.0").about("Manages libraries of functions."),
@@ -81,6 +117,55 @@ pub fn commands() -> Vec<Command> {
             .since("7.0.0").about("Removes a library."),
         row("function|flush [ASYNC|SYNC]", -2, FunctionFlush).flags(WRITE | NOSCRIPT).tips(EVERY_SHARD)
             .since("7.0.0").about("Removes every library."),
+        Command::new("function|kill", 2, |cx, _| kill(cx, Purpose::Functions)).flags(NOSCRIPT | ALLOW_BUSY).tips(ANY_SHARD)
+            .since("7.0.0").about("Stops the running function, unless it has written."),
+        Command::new("function|stats", 2, function_stats).flags(NOSCRIPT | ALLOW_BUSY).tips("nondeterministic_output request_policy:all_shards response_policy:special")
+            .since("7.0.0").about("Describes the running function, and counts libraries and functions."),
         Command::help("function|help").since("7.0.0"),
     ]
+}
+
+/// SCRIPT KILL and FUNCTION KILL
+fn kill(cx: &mut Context, purpose: Purpose) -> Outcome {
+    let overrun =
+        cx.scripting.overrun.as_mut().ok_or(Error::Fixed("NOTBUSY No scripts in execution right now."))?;
+    if overrun.purpose != purpose {
+        return Err(overrun.busy_error());
+    }
+    if overrun.wrote {
+        return Err(Error::Fixed(
+            "UNKILLABLE Sorry the script already executed write commands against the dataset. You can either wait \
+             the script termination or kill the server in a hard way using the SHUTDOWN NOSAVE command.",
+        ));
+    }
+    overrun.killed = true;
+    Ok(cx.reply.ok())
+}
+
+/// FUNCTION STATS
+fn function_stats(cx: &mut Context, _: Args) -> Outcome {
+    let (reply, census) = (&mut cx.reply, &cx.scripting.census);
+    reply.map(2);
+    reply.bulk("running_script");
+    match &cx.scripting.overrun {
+        None => reply.null(),
+        Some(overrun) if overrun.purpose == Purpose::Scripts => return Err(overrun.busy_error()),
+        Some(overrun) => {
+            reply.map(3);
+            reply.bulk("name");
+            reply.bulk(&overrun.name);
+            reply.bulk("command");
+            reply.bulks(&overrun.command);
+            reply.bulk("duration_ms");
+            reply.int(((cx.clock.read() - overrun.started) / 1_000_000) as i64)
+        }
+    };
+    reply.bulk("engines");
+    reply.map(1);
+    reply.bulk("LUA");
+    reply.map(2);
+    reply.bulk("libraries_count");
+    reply.count(census.libraries);
+    reply.bulk("functions_count");
+    Ok(reply.count(census.functions))
 }

@@ -8,7 +8,6 @@
 mod batch;
 mod dispatch;
 mod exec;
-mod no_scripts;
 #[cfg(test)]
 pub mod testing;
 #[cfg(test)]
@@ -29,7 +28,7 @@ use crate::client::{Client, Doorbell, Handle, Peer};
 use crate::clock::Clock;
 use crate::command::Context;
 use crate::config::Config;
-use no_scripts::{Host, Scripts};
+use crate::script::{Host, Scripts};
 
 /// Address space only: pages become resident as deep recursion in a script reaches them.
 const STACK_SIZE: usize = 64 << 20;

@@ -240,10 +240,12 @@ fn resume(frame: &mut Frame) -> Return {
 }
 
 fn wrap(frame: &mut Frame) -> Return {
-    frame.arg_any(1).map_err(|_| frame.arg_error(1, "Lua function expected"))?;
+    if !frame.is_lua_function(1) {
+        return Err(frame.arg_error(1, "Lua function expected"));
+    }
     frame.push_copy(upvalue(1));
     frame.push_copy(1);
-    frame.call(1, 1).map_err(|_| frame.arg_error(1, "Lua function expected"))?;
+    frame.call(1, 1)?;
     frame.push_closure(resume_wrapped, 1);
     Ok(1)
 }

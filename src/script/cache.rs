@@ -34,7 +34,6 @@ pub struct Cache {
     by_source: HashMap<Rc<[u8]>, usize>,
     unpinned: Vec<usize>,
     uses: u64,
-    source_bytes: usize,
 }
 
 impl Default for Cache {
@@ -46,7 +45,6 @@ impl Default for Cache {
             by_source: HashMap::default(),
             unpinned: Vec::new(),
             uses: 0,
-            source_bytes: 0,
         }
     }
 }
@@ -54,10 +52,6 @@ impl Default for Cache {
 impl Cache {
     pub fn len(&self) -> usize {
         self.scripts.len()
-    }
-
-    pub fn source_bytes(&self) -> usize {
-        self.source_bytes
     }
 
     pub fn heap_size(&self) -> usize {
@@ -107,7 +101,6 @@ impl Cache {
             last_use: self.uses + 1,
         });
         self.by_sha.entry(sha).or_insert(id);
-        self.source_bytes += source.len();
         self.by_source.insert(source, id);
         self.unpinned.push(id);
         Ok(ScriptId(id))
@@ -129,7 +122,6 @@ impl Cache {
             self.by_sha.remove(&script.sha);
         }
         self.by_source.remove(&script.source);
-        self.source_bytes -= script.source.len();
         self.sandbox.lua.enter(&mut Unsupervised, usize::MAX, |frame| frame.release(script.function));
         true
     }

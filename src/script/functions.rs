@@ -25,13 +25,12 @@ pub struct Functions {
     libraries: BTreeMap<Vec<u8>, Library>,
     /// By name in lower case.
     functions: HashMap<Vec<u8>, Function>,
-    source_bytes: usize,
 }
 
 impl Default for Functions {
     fn default() -> Self {
         let sandbox = Sandbox::new(Purpose::Functions);
-        Self { sandbox, libraries: BTreeMap::new(), functions: HashMap::default(), source_bytes: 0 }
+        Self { sandbox, libraries: BTreeMap::new(), functions: HashMap::default() }
     }
 }
 
@@ -42,10 +41,6 @@ impl Functions {
 
     pub fn function_count(&self) -> usize {
         self.functions.len()
-    }
-
-    pub fn source_bytes(&self) -> usize {
-        self.source_bytes
     }
 
     pub fn heap_size(&self) -> usize {
@@ -80,14 +75,12 @@ impl Functions {
         let library = Library { source: source.to_vec(), members: registered.keys().cloned().collect() };
         self.libraries.insert(name.clone(), library);
         self.functions.extend(registered);
-        self.source_bytes += source.len();
         Ok(name)
     }
 
     /// Says whether there was such a library.
     pub fn delete(&mut self, name: &[u8]) -> bool {
         let Some(library) = self.libraries.remove(name) else { return false };
-        self.source_bytes -= library.source.len();
         loader::release(
             &mut self.sandbox,
             library.members.iter().filter_map(|key| self.functions.remove(key)),

@@ -1,6 +1,11 @@
-//! Lua scripts and functions.
+//! Lua scripts and functions: the commands that need an interpreter.
+//!
+//! [`lua`] is the interpreter behind a safe interface, and [`sandbox`] the world that scripts see in it.
+//! [`cache`] and [`functions`] hold compiled code. [`run`] takes one call from arguments to reply, and
+//! [`bridge`] answers the commands that it makes on the way.
 
 mod api;
+mod bridge;
 mod builtins;
 mod cache;
 mod failure;
@@ -10,8 +15,254 @@ mod lib;
 mod loader;
 mod lua;
 mod random;
+mod run;
 mod sandbox;
 #[cfg(test)]
 mod testing;
+#[cfg(test)]
+mod tests;
 mod to_lua;
 mod to_resp;
+
+use cache::{Cache, ScriptId};
+use failure::Failure;
+use functions::Functions;
+use run::Invocation;
+use sandbox::Purpose;
+
+use crate::command::{self, Args, Context, Error, Outcome, ScriptRequest};
+use crate::resp::{Replied, Reply};
+
+const NO_SCRIPT: Error = Error::Fixed("NOSCRIPT No matching script. Please use EVAL.");
+
+/// The engine, as a running script needs it.
+pub trait Host {
+    fn cx(&mut self) -> &mut Context;
+
+    /// Answers other clients, who may ask for the script to be killed, and then returns.
+    fn serve_others(&mut self);
+}
+
+/// Each Lua state is made on first use, and a flush drops it whole.
+#[derive(Default)]
+pub struct Scripts {
+    cache: Option<Cache>,
+    functions: Option<Functions>,
+    /// Takes the replies of the commands that scripts call.
+    scratch: Reply,
+}
+
+impl Scripts {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub fn run(&mut self, host: &mut dyn Host, request: ScriptRequest, args: Args) -> Outcome {
+        use ScriptRequest::*;
+        let outcome = match request {
+            Eval | EvalReadOnly => self.eval(host, args, request == EvalReadOnly),
+            EvalSha | EvalShaReadOnly => self.eval_sha(host, args, request == EvalShaReadOnly),
+            Call | CallReadOnly => self.call(host, args, request == CallReadOnly),
+            ScriptLoad => self.script_load(host.cx(), args),
+            ScriptExists => self.script_exists(host.cx(), args),
+            ScriptFlush => self.script_flush(host.cx(), args),
+            FunctionLoad => self.function_load(host.cx(), args),
+            FunctionList => self.function_list(host.cx(), args),
+            FunctionDelete => self.function_delete(host.cx(), args),
+            FunctionFlush => self.function_flush(host.cx(), args),
+        };
+        let census = &mut host.cx().scripting.census;
+        (census.cached_scripts, census.eval_memory) =
+            self.cache.as_ref().map_or((0, 0), |cache| (cache.len(), cache.heap_size()));
+        (census.libraries, census.functions, census.functions_memory) = self
+            .functions
+            .as_ref()
+            .map_or((0, 0, 0), |all| (all.library_count(), all.function_count(), all.heap_size()));
+        outcome
+    }
+
+    /// EVAL script numkeys [key]... [arg]...
+    fn eval(&mut self, host: &mut dyn Host, args: Args, read_only: bool) -> Outcome {
+        let key_count = key_count(args, args.int(2)?)?;
+        let (cx, cache) = (host.cx(), self.cache.get_or_insert_with(Cache::default));
+        let id = match cache.find_source(args[1]) {
+            Some(id) => id,
+            None => {
+                let id = cache.add(args[1], memory_limit(cx))?;
+                cx.scripting.census.evicted_scripts += u64::from(cache.evict());
+                id
+            }
+        };
+        run_script(host, cache, &mut self.scratch, id, args, key_count, read_only)
+    }
+
+    /// EVALSHA sha1 numkeys [key]... [arg]...
+    fn eval_sha(&mut self, host: &mut dyn Host, args: Args, read_only: bool) -> Outcome {
+        if args[1].len() != size_of::<api::Sha>() {
+            return Err(NO_SCRIPT);
+        }
+        let key_count = key_count(args, args.int(2)?)?;
+        let cache = self.cache.as_mut().ok_or(NO_SCRIPT)?;
+        let id = cache.find_sha(args[1]).ok_or(NO_SCRIPT)?;
+        run_script(host, cache, &mut self.scratch, id, args, key_count, read_only)
+    }
+
+    /// FCALL function numkeys [key]... [arg]...
+    fn call(&mut self, host: &mut dyn Host, args: Args, read_only: bool) -> Outcome {
+        let found = self.functions.as_mut().and_then(|functions| functions.open(args[1]));
+        let (function, sandbox) = found.ok_or(Error::Fixed("ERR Function not found"))?;
+        let call = Invocation {
+            purpose: Purpose::Functions,
+            name: &function.name,
+            function: function.callback,
+            flags: function.flags,
+            read_only,
+            command: args.0,
+            key_count: key_count(
+                args,
+                args.int(2).map_err(|_| Error::Fixed("ERR Bad number of keys provided"))?,
+            )?,
+        };
+        run::run(host, sandbox, &mut self.scratch, &call)
+            .map_or_else(|it| fail(host.cx(), args, it), |()| Ok(Replied))
+    }
+
+    /// SCRIPT LOAD script
+    fn script_load(&mut self, cx: &mut Context, args: Args) -> Outcome {
+        let cache = self.cache.get_or_insert_with(Cache::default);
+        let id = cache.find_source(args[2]).map_or_else(|| cache.add(args[2], memory_limit(cx)), Ok)?;
+        cache.pin(id);
+        Ok(cx.reply.bulk(cache.open(id).0.sha))
+    }
+
+    /// SCRIPT EXISTS sha1...
+    fn script_exists(&self, cx: &mut Context, args: Args) -> Outcome {
+        let replied = cx.reply.array(args.len() - 2);
+        for sha in args.rest(2) {
+            cx.reply.flag(self.cache.as_ref().is_some_and(|cache| cache.find_sha(sha).is_some()));
+        }
+        Ok(replied)
+    }
+
+    /// SCRIPT FLUSH [ASYNC|SYNC]
+    fn script_flush(&mut self, cx: &mut Context, args: Args) -> Outcome {
+        if !is_flush_mode(args) {
+            return Err(Error::Fixed("ERR SCRIPT FLUSH only support SYNC|ASYNC option"));
+        }
+        self.cache = None;
+        Ok(cx.reply.ok())
+    }
+
+    /// FUNCTION LOAD [REPLACE] function-code
+    fn function_load(&mut self, cx: &mut Context, args: Args) -> Outcome {
+        let (options, source) = (&args[2..args.len() - 1], args[args.len() - 1]);
+        if let Some(option) = options.iter().find(|option| !option.eq_ignore_ascii_case(b"REPLACE")) {
+            return Err(Error::quoting("ERR Unknown option given: ", option, ""));
+        }
+        let functions = self.functions.get_or_insert_with(Functions::default);
+        let name = functions.load(source, !options.is_empty(), memory_limit(cx))?;
+        cx.db.unit.changes += 1;
+        Ok(cx.reply.bulk(name))
+    }
+
+    /// FUNCTION LIST [LIBRARYNAME pattern] [WITHCODE]
+    fn function_list(&self, cx: &mut Context, args: Args) -> Outcome {
+        let (mut words, mut pattern, mut with_code) = (args.rest(2).iter().copied(), None, false);
+        while let Some(word) = words.next() {
+            if !with_code && word.eq_ignore_ascii_case(b"WITHCODE") {
+                with_code = true;
+            } else if pattern.is_none() && word.eq_ignore_ascii_case(b"LIBRARYNAME") {
+                pattern = Some(words.next().ok_or(Error::Fixed("ERR library name argument was not given"))?);
+            } else {
+                return Err(Error::quoting("ERR Unknown argument ", word, ""));
+            }
+        }
+        Ok(match &self.functions {
+            Some(functions) => functions.list(&mut cx.reply, pattern, with_code),
+            None => cx.reply.array(0),
+        })
+    }
+
+    /// FUNCTION DELETE library-name
+    fn function_delete(&mut self, cx: &mut Context, args: Args) -> Outcome {
+        if !self.functions.as_mut().is_some_and(|functions| functions.delete(args[2])) {
+            return Err(Error::Fixed("ERR Library not found"));
+        }
+        cx.db.unit.changes += 1;
+        Ok(cx.reply.ok())
+    }
+
+    /// FUNCTION FLUSH [ASYNC|SYNC]
+    fn function_flush(&mut self, cx: &mut Context, args: Args) -> Outcome {
+        if args.len() > 3 {
+            let before = "ERR unknown subcommand or wrong number of arguments for '";
+            return Err(Error::quoting(before, args[1], "'. Try FUNCTION HELP."));
+        }
+        if !is_flush_mode(args) {
+            return Err(Error::Fixed("ERR FUNCTION FLUSH only supports SYNC|ASYNC option"));
+        }
+        self.functions = None;
+        cx.db.unit.changes += 1;
+        Ok(cx.reply.ok())
+    }
+}
+
+#[inline]
+fn run_script(
+    host: &mut dyn Host,
+    cache: &mut Cache,
+    scratch: &mut Reply,
+    id: ScriptId,
+    args: Args,
+    key_count: usize,
+    read_only: bool,
+) -> Outcome {
+    let (script, sandbox) = cache.open(id);
+    let (name, function, flags) = (&script.sha, script.function, script.flags);
+    let call = Invocation {
+        purpose: Purpose::Scripts,
+        name,
+        function,
+        flags,
+        read_only,
+        command: args.0,
+        key_count,
+    };
+    run::run(host, sandbox, scratch, &call).map_or_else(|it| fail(host.cx(), args, it), |()| Ok(Replied))
+}
+
+/// An error that is returned gets counted by its code, so a command's error, which was counted when the
+/// command failed, is replied here instead.
+#[cold]
+fn fail(cx: &mut Context, args: Args, failure: Failure) -> Outcome {
+    match command::lookup(&args) {
+        Ok(command) if failure.counted => {
+            cx.stats.commands[command.id].failed += 1;
+            Ok(cx.reply.error(failure.text))
+        }
+        _ => Err(failure.into()),
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Self::Text(failure.text.into())
+    }
+}
+
+#[inline]
+fn key_count(args: Args, count: i64) -> Result<usize, Error> {
+    if count > args.len() as i64 - 3 {
+        return Err(Error::Fixed("ERR Number of keys can't be greater than number of args"));
+    }
+    count.try_into().map_err(|_| Error::Fixed("ERR Number of keys can't be negative"))
+}
+
+fn is_flush_mode(args: Args) -> bool {
+    args.len() == 2 || args.len() == 3 && matches!(&*args.keyword(2), b"SYNC" | b"ASYNC")
+}
+
+#[inline]
+fn memory_limit(cx: &Context) -> usize {
+    if cx.config.script_max_memory == 0 { usize::MAX } else { cx.config.script_max_memory }
+}

@@ -6,15 +6,9 @@
 
 use super::lua::{Cursor, Frame, GLOBALS, Index, Kind, Lua, Raise, Ref, Return, Unsupervised};
 use super::{api, builtins, failure, lib, random};
+pub use crate::command::scripting::Purpose;
 
 pub const READ_ONLY: &str = "Attempt to modify a readonly table";
-
-/// EVAL scripts and function libraries live in separate states, so that flushing one leaves the other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Purpose {
-    Scripts,
-    Functions,
-}
 
 /// Values that every run needs, kept in the registry so that none is looked up by name.
 pub struct Fixtures {

@@ -163,12 +163,10 @@ impl Frame<'_> {
     pub fn may_assign_globals(&self, index: Index) -> bool {
         const OPCODE_MASK: u32 = 0x3f;
         const SET_GLOBAL: u32 = 7;
-        let value = self.value(index);
-        assert!(value.tag == ffi::LUA_TFUNCTION);
+        assert!(self.is_lua_function(index));
         // SAFETY: a Lua closure keeps its prototypes alive, and each array is read within its length.
         unsafe {
-            let closure = value.payload.object.cast::<Closure>();
-            assert!((*closure).is_native == 0);
+            let closure = self.value(index).payload.object.cast::<Closure>();
             let mut pending = vec![(*closure).function.cast_const().cast::<Prototype>()];
             while let Some(function) = pending.pop() {
                 let code = std::slice::from_raw_parts((*function).code, (*function).code_len as usize);

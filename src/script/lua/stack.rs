@@ -235,20 +235,11 @@ impl<'a> Frame<'a> {
         if (1..=self.arguments).contains(&index) { unsafe { text_of(self.value(index)) } } else { None }
     }
 
-    /// The number in a light userdata.
-    #[inline]
-    pub fn token(&self, index: Index) -> Option<usize> {
+    /// Whether the value is a function written in Lua.
+    pub fn is_lua_function(&self, index: Index) -> bool {
         let value = self.value(index);
-        // SAFETY: the tag says which field is set.
-        (value.tag == ffi::LUA_TLIGHTUSERDATA).then(|| unsafe { value.payload.object }.addr())
-    }
-
-    /// Whether two values are the same, without metamethods.
-    pub fn same(&self, left: Index, right: Index) -> bool {
-        self.value(left);
-        self.value(right);
-        // SAFETY: both indices were just checked.
-        unsafe { ffi::lua_rawequal(self.state(), left, right) != 0 }
+        // SAFETY: the tag says that this is a closure.
+        value.tag == ffi::LUA_TFUNCTION && unsafe { (*value.payload.object.cast::<Closure>()).is_native } == 0
     }
 
     /// Makes room for `slots` more values.

@@ -1,0 +1,226 @@
+//! The server's side of a run: the commands that a script calls, and what happens when it overruns.
+//!
+//! A command runs to its end before its reply becomes a Lua value, so no Lua call happens inside a handler.
+
+use std::cell::Cell;
+
+use smallvec::SmallVec;
+
+use super::Host;
+use super::failure::{push_command_error, raise};
+use super::flags::Flags;
+use super::lua::{Abort, Frame, Return, Service, Supervisor};
+use super::run::Invocation;
+use super::sandbox::Fixtures;
+use super::to_lua::push_reply;
+use crate::command::scripting::Overrun;
+use crate::command::{self, Args, Command, Error, Refusal};
+use crate::number::Digits;
+use crate::resp::Protocol;
+
+/// How long an overrunning script runs between its turns of serving others.
+const TURN_NS: u64 = 500_000;
+
+pub struct Bridge<'a> {
+    host: &'a mut dyn Host,
+    fixtures: &'a Fixtures,
+    call: &'a Invocation<'a>,
+    /// The protocol of the replies that the script sees.
+    protocol: &'a Cell<Protocol>,
+    started: u64,
+    /// The reading of the clock at which other clients are next served.
+    next_turn: u64,
+    /// Whether a write command was called, even one that changed nothing.
+    wrote: bool,
+}
+
+impl<'a> Bridge<'a> {
+    #[inline]
+    pub fn new(
+        host: &'a mut dyn Host,
+        fixtures: &'a Fixtures,
+        call: &'a Invocation<'a>,
+        protocol: &'a Cell<Protocol>,
+    ) -> Self {
+        let cx = host.cx();
+        let started = cx.clock.last();
+        let next_turn = match cx.config.busy_reply_threshold {
+            0 => u64::MAX,
+            milliseconds => started.saturating_add(milliseconds.saturating_mul(1_000_000)),
+        };
+        Self { host, fixtures, call, protocol, started, next_turn, wrote: false }
+    }
+
+    #[inline]
+    pub fn finish(self) {
+        let cx = self.host.cx();
+        cx.db.unit.log.muted = false;
+        cx.scripting.overrun = None;
+    }
+
+    /// Shows the script to other clients, lets them have a turn, and sees whether one of them ended it.
+    #[cold]
+    fn serve_others(&mut self) -> Result<(), Abort> {
+        let (call, started) = (self.call, self.started);
+        let overrun = self.host.cx().scripting.overrun.get_or_insert_with(|| {
+            tracing::warn!("{} is still running past busy-reply-threshold", call.name.escape_ascii());
+            let command = call.command.iter().map(|word| word.to_vec()).collect();
+            let (purpose, name) = (call.purpose, call.name.to_vec());
+            Box::new(Overrun { purpose, name, command, started, wrote: false, killed: false })
+        });
+        overrun.wrote = self.wrote;
+        self.host.serve_others();
+        let cx = self.host.cx();
+        self.next_turn = cx.clock.read() + TURN_NS;
+        let killed = cx.scripting.overrun.as_ref().is_some_and(|overrun| overrun.killed);
+        if killed || cx.stopping { Err(Abort::Killed) } else { Ok(()) }
+    }
+
+    /// `redis.call` and `redis.pcall`, which differ only in how they hand over an error.
+    #[inline]
+    fn call(&mut self, frame: &mut Frame, protected: bool) -> Return {
+        let outcome = with_words(frame, |words| self.execute(words));
+        let cx = self.host.cx();
+        // Each command reads the clock anyway, so even a few slow ones notice an overrun.
+        if cx.clock.last() >= self.next_turn {
+            frame.spend(usize::MAX);
+        }
+        let error = match outcome {
+            Ok(Ok(())) => {
+                let count = usize::from(!frame.results_are_unused());
+                if count > 0 {
+                    push_reply(frame, self.fixtures, &cx.reply.bytes);
+                }
+                cx.reply.bytes.clear();
+                return Ok(count);
+            }
+            Ok(Err(error)) => {
+                push_command_error(frame, error.text());
+                frame.raise()
+            }
+            Err(text) => raise(frame, text),
+        };
+        if protected { Ok(1) } else { Err(error) }
+    }
+
+    /// Leaves the command's reply in the context. An error has been counted.
+    #[inline]
+    fn execute(&mut self, words: &[&[u8]]) -> Result<(), Error> {
+        let admitted = self.admit(words);
+        let cx = self.host.cx();
+        match admitted {
+            Ok(command) => {
+                self.wrote |= command.is(command::Flags::WRITE);
+                cx.reply.protocol = self.protocol.get();
+                cx.call(command, Args(words)).map(drop)
+            }
+            Err((command, text)) => {
+                cx.count_rejection(command, &Error::Fixed(text));
+                Err(Error::Fixed(text))
+            }
+        }
+    }
+
+    #[inline]
+    fn admit(&self, words: &[&[u8]]) -> Result<&'static Command, (Option<&'static Command>, &'static str)> {
+        let command = command::lookup(words).map_err(|refusal| match refusal {
+            Refusal::Arity(command) => {
+                (Some(command), "ERR Wrong number of args calling Redis command from script")
+            }
+            _ => (None, "ERR Unknown Redis command called from script"),
+        })?;
+        if command.is(command::Flags::NOSCRIPT) {
+            return Err((Some(command), "ERR This Redis command is not allowed from script"));
+        }
+        if command.is(command::Flags::WRITE)
+            && (self.call.read_only || self.call.flags.contains(Flags::NO_WRITES))
+        {
+            return Err((Some(command), "ERR Write commands are not allowed from read-only scripts."));
+        }
+        Ok(command)
+    }
+
+    fn set_protocol(&self, frame: &Frame) -> Result<usize, &'static str> {
+        self.protocol.set(match sole_int(frame).ok_or("ERR redis.setresp() requires one argument.")? {
+            2 => Protocol::Resp2,
+            3 => Protocol::Resp3,
+            _ => return Err("ERR RESP version must be 2 or 3."),
+        });
+        Ok(0)
+    }
+
+    fn set_replication(&mut self, frame: &Frame) -> Result<usize, &'static str> {
+        let targets = sole_int(frame).ok_or("ERR redis.set_repl() requires one argument.")?;
+        if !(0..=3).contains(&targets) {
+            return Err("ERR Invalid replication flags. Use REPL_AOF, REPL_REPLICA, REPL_ALL or REPL_NONE.");
+        }
+        self.host.cx().db.unit.log.muted = targets == 0;
+        Ok(0)
+    }
+}
+
+impl Supervisor for Bridge<'_> {
+    fn poll(&mut self) -> Result<(), Abort> {
+        if self.host.cx().clock.read() < self.next_turn { Ok(()) } else { self.serve_others() }
+    }
+
+    fn serve(&mut self, service: Service, frame: &mut Frame) -> Return {
+        let result = match service {
+            Service::Call | Service::ProtectedCall => {
+                return self.call(frame, service == Service::ProtectedCall);
+            }
+            Service::SetProtocol => self.set_protocol(frame),
+            Service::SetReplication => self.set_replication(frame),
+            Service::CheckAcl => check_acl(frame),
+            Service::RegisterFunction => {
+                Err("ERR redis.register_function can only be called on FUNCTION LOAD command")
+            }
+        };
+        result.map_err(|text| raise(frame, text))
+    }
+}
+
+/// The only user is the default one, who may run every command.
+fn check_acl(frame: &Frame) -> Result<usize, &'static str> {
+    match with_words(frame, command::lookup)? {
+        Ok(_) => frame.push_bool(true),
+        Err(Refusal::Arity(_)) => return Err("ERR Wrong number of args for redis.acl_check_cmd()"),
+        Err(_) => return Err("ERR Invalid command passed to redis.acl_check_cmd()"),
+    }
+    Ok(1)
+}
+
+/// The only argument, where anything that is not a number counts as 0.
+fn sole_int(frame: &Frame) -> Option<i64> {
+    (frame.arg_count() == 1).then(|| frame.to_number(1).unwrap_or_default() as i64)
+}
+
+/// Lends the native's arguments as the words of a command.
+#[inline]
+fn with_words<T>(frame: &Frame, use_words: impl FnOnce(&[&[u8]]) -> T) -> Result<T, &'static str> {
+    let arguments = 1..=frame.arg_count();
+    if arguments.is_empty() {
+        return Err("ERR Please specify at least one argument for this redis lib call");
+    }
+    let mut numbers = SmallVec::<[Digits; 16]>::new();
+    for number in arguments.clone().filter_map(|index| frame.number(index)) {
+        numbers.push(spell(number));
+    }
+    let (mut numbers, mut words) = (numbers.iter(), SmallVec::<[&[u8]; 32]>::new());
+    for index in arguments {
+        words.push(match frame.bytes(index) {
+            Some(bytes) => bytes,
+            None => frame
+                .number(index)
+                .and_then(|_| numbers.next())
+                .ok_or("ERR Lua redis lib command arguments must be strings or integers")?,
+        });
+    }
+    Ok(use_words(&words))
+}
+
+/// A number in full precision. Zero has no sign, so that it is an integer to commands.
+#[inline]
+fn spell(number: f64) -> Digits {
+    if number == 0.0 { Digits::int(0) } else { Digits::float(number) }
+}

@@ -1,0 +1,128 @@
+//! One run of a script or function, from its arguments to its reply.
+//!
+//! The caller's reply is set aside for the run, and the commands that the script calls write into a scratch
+//! one. The caller's protocol and selected database are as they were afterwards, however the run ends.
+
+use std::cell::Cell;
+use std::mem;
+
+use super::Host;
+use super::bridge::Bridge;
+use super::failure::{Failure, OUT_OF_MEMORY};
+use super::flags::Flags;
+use super::lua::{Abort, Frame, Raise, Ref};
+use super::random;
+use super::sandbox::{Fixtures, Purpose, Sandbox};
+use super::to_resp::Writer;
+use crate::resp::{Protocol, Reply};
+
+/// A scratch reply that has grown past this is not kept for the next run.
+const KEPT_SCRATCH: usize = 64 * 1024;
+
+pub struct Invocation<'a> {
+    pub purpose: Purpose,
+    /// The script's SHA-1 or the function's name.
+    pub name: &'a [u8],
+    pub function: Ref,
+    pub flags: Flags,
+    /// Whether it was called through an `_RO` command.
+    pub read_only: bool,
+    /// The whole command, which ends in the keys and arguments.
+    pub command: &'a [&'a [u8]],
+    pub key_count: usize,
+}
+
+#[inline]
+pub fn run(
+    host: &mut dyn Host,
+    sandbox: &mut Sandbox,
+    scratch: &mut Reply,
+    call: &Invocation,
+) -> Result<(), Failure> {
+    if call.read_only && !call.flags.intersects(Flags::NO_WRITES | Flags::UNDECLARED) {
+        return Err(Failure::new("ERR Can not execute a script with write flag using *_ro command."));
+    }
+    let cx = host.cx();
+    let (database, memory_limit) = (cx.db.selected, super::memory_limit(cx));
+    mem::swap(&mut cx.reply, scratch);
+    let reply = &mut *scratch;
+
+    let Sandbox { lua, fixtures } = sandbox;
+    let protocol = Cell::new(Protocol::Resp2);
+    let mut bridge = Bridge::new(host, fixtures, call, &protocol);
+    let result = lua.enter(&mut bridge, memory_limit, |frame| {
+        let returned = execute(frame, fixtures, call);
+        let writer = Writer::new(reply, fixtures, protocol.get() == Protocol::Resp3);
+        match returned.and_then(|()| writer.write(frame)) {
+            Ok(error) => error.map_or(Ok(()), Err),
+            Err(_) => Err(explain(frame, fixtures, call)),
+        }
+    });
+    bridge.finish();
+
+    let cx = host.cx();
+    mem::swap(&mut cx.reply, scratch);
+    cx.db.selected = database;
+    if scratch.bytes.capacity() > KEPT_SCRATCH {
+        *scratch = Reply::default();
+    }
+    result
+}
+
+/// Leaves what the code returned on top of the stack.
+#[inline]
+fn execute(frame: &mut Frame, fixtures: &Fixtures, call: &Invocation) -> Result<(), Raise> {
+    const HANDLER: i32 = 1;
+    const GLOBALS: i32 = 2;
+    frame.library().reset();
+    random::forget_seed();
+    let (keys, arguments) = call.command[3..].split_at(call.key_count);
+    frame.push_ref(fixtures.error_handler);
+    match call.purpose {
+        Purpose::Scripts => {
+            frame.push_ref(fixtures.globals);
+            for (name, strings) in [(fixtures.keys_name, keys), (fixtures.arguments_name, arguments)] {
+                frame.push_ref(name);
+                push_strings(frame, strings);
+                frame.set(GLOBALS);
+            }
+            frame.push_ref(call.function);
+            frame.call_with_handler(0, 1, HANDLER)
+        }
+        Purpose::Functions => {
+            frame.push_ref(call.function);
+            push_strings(frame, keys);
+            push_strings(frame, arguments);
+            frame.call_with_handler(2, 1, HANDLER)
+        }
+    }
+}
+
+#[inline]
+fn push_strings(frame: &mut Frame, strings: &[&[u8]]) {
+    frame.push_table(strings.len(), 0);
+    for (position, string) in (1..).zip(strings) {
+        frame.push_bytes(string);
+        frame.set_index(-2, position);
+    }
+}
+
+#[cold]
+fn explain(frame: &mut Frame, fixtures: &Fixtures, call: &Invocation) -> Failure {
+    let text = match frame.aborted() {
+        None => return Failure::from_handler(frame, call.name),
+        Some(Abort::Killed) => "ERR Script killed by user with SCRIPT KILL...",
+        Some(Abort::TimedOut) => "ERR Script ran out of time.",
+        Some(Abort::OutOfMemory) => {
+            // What the script hoarded in KEYS or ARGV would otherwise stay until the next run.
+            frame.push_ref(fixtures.globals);
+            for name in [fixtures.keys_name, fixtures.arguments_name] {
+                frame.push_ref(name);
+                frame.push_nil();
+                frame.set(-3);
+            }
+            OUT_OF_MEMORY
+        }
+    };
+    Failure::new(text).at(call.name, frame.abort_location())
+}

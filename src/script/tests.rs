@@ -1,0 +1,322 @@
+//! Scripts and functions, from a client's side.
+
+use super::api::sha1_hex;
+use crate::config::Config;
+use crate::engine::testing::TestEngine;
+
+/// An engine whose clock moves as scripts run, and whose scripts are killed as soon as they overrun.
+struct Server(TestEngine);
+
+impl Server {
+    fn new() -> Self {
+        Self(TestEngine::with_config(Config::default(), 10))
+    }
+
+    fn run(&mut self, words: &[&str]) -> String {
+        let mut answer = self.0.call(words);
+        if answer.0.is_empty() {
+            self.0.run_as("other", "SCRIPT KILL").is("OK");
+            answer = self.0.resume("main");
+        }
+        String::from_utf8_lossy(&answer.0).replace("\r\n", "|")
+    }
+
+    fn eval(&mut self, source: &str) -> String {
+        self.run(&["EVAL", source, "0"])
+    }
+}
+
+/// Each script must answer as given, with `|` for RESP's line breaks.
+fn answers(cases: &[(&str, &str)]) {
+    let mut server = Server::new();
+    for (source, reply) in cases {
+        assert_eq!(server.eval(source), *reply, "{source}");
+    }
+}
+
+#[track_caller]
+fn fails(reply: String, part: &str) {
+    assert!(reply.starts_with('-') && reply.contains(part), "{reply}");
+}
+
+const LIBRARY: &str = "#!lua name=counter
+local calls = 0
+redis.register_function('Count', function() calls = calls + 1 return calls end)
+redis.register_function{function_name = 'peek', flags = {'no-writes'}, callback = function(keys, args)
+  return redis.call(args[1], keys[1])
+end}";
+
+#[test]
+fn returned_values_become_replies() {
+    answers(&[
+        ("return {1.9, 'a', true, false, {2}, nil, 3}", "*5|:1|$1|a|:1|$-1|*1|:2|"),
+        ("return {{ok = 'a\\r\\nb'}, {err = 'E x'}}", "*2|+a  b|-E x|"),
+        ("return {double = 1.5}", "$3|1.5|"),
+        ("return {map = {a = 1}}", "*2|$1|a|:1|"),
+        ("return 1e30", ":-9223372036854775808|"),
+        ("return redis.error_reply('word')", "-ERR word|"),
+        ("return setmetatable({}, {__index = error})", "*0|"),
+    ]);
+}
+
+#[test]
+fn a_script_sees_resp2_until_it_asks_for_resp3() {
+    answers(&[
+        ("redis.call('HSET', 'h', 'f', 'v') return redis.call('HGETALL', 'h')[2]", "$1|v|"),
+        ("redis.setresp(3) return redis.call('HGETALL', 'h').map.f", "$1|v|"),
+        ("redis.setresp(3) return type(redis.call('GET', 'none'))", "$3|nil|"),
+        ("return type(redis.call('GET', 'none'))", "$7|boolean|"),
+        ("return redis.call('SET', 'k', 1).ok", "$2|OK|"),
+    ]);
+}
+
+#[test]
+fn numbers_reach_commands_in_full() {
+    answers(&[
+        ("return redis.call('ECHO', 2^53 - 1)", "$16|9007199254740991|"),
+        ("return redis.call('ECHO', 1/3)", "$18|0.3333333333333333|"),
+        ("return redis.call('ECHO', -0)", "$1|0|"),
+    ]);
+}
+
+#[test]
+fn the_fast_tonumber_agrees_with_lua() {
+    let source = "math.randomseed(1)
+        for i = 1, 5000 do
+          local text = (i % 2 == 0 and '-' or '') .. math.random(0, 10 ^ (i % 8)) .. '.' .. math.random(1e7)
+          if tonumber(text) ~= text + 0 then return text end
+        end
+        return {tonumber('0x10'), tonumber(' 7 '), tonumber('1.'), tonumber('z', 36), not tonumber('1.2.3')}";
+    answers(&[(source, "*5|:16|:7|:1|:35|:1|")]);
+}
+
+#[test]
+fn an_error_names_the_script_and_line() {
+    let mut server = Server::new();
+    for (source, text) in [
+        ("\nerror('x')", "ERR user_script:2: x"),
+        ("\nredis.call('SELECT', 99)", "ERR DB index is out of range"),
+        ("\nerror({err = 'MINE a\\r\\nb'})", "MINE a  b"),
+        ("\nerror({})", "ERR unknown error"),
+        ("\nredis.call('MULTI')", "ERR This Redis command is not allowed from script"),
+        ("\nredis.call('GET', {})", "ERR Lua redis lib command arguments must be strings or integers"),
+    ] {
+        let sha = String::from_utf8_lossy(&sha1_hex(source.as_bytes())).into_owned();
+        assert_eq!(server.eval(source), format!("-{text} script: {sha}, on @user_script:2.|"));
+    }
+    assert_eq!(
+        server.eval("return select(2, pcall(redis.call, 'SELECT', 99))"),
+        "$28|ERR DB index is out of range|"
+    );
+}
+
+#[test]
+fn a_script_leaves_the_callers_database_selected() {
+    let mut server = Server::new();
+    server.eval("redis.call('SELECT', 1) redis.call('SET', 'k', 1) error('x')");
+    assert_eq!(server.run(&["EXISTS", "k"]), ":0|");
+}
+
+#[test]
+fn shared_tables_cannot_be_changed() {
+    let mut server = Server::new();
+    for source in [
+        "x = 1",
+        "redis = 1",
+        "(function() return function() tonumber = nil end end)()()",
+        "loadstring('type = nil')()",
+        "coroutine.wrap(function() KEYS = nil end)()",
+        "_G.redis = 1",
+        "redis.call = nil",
+        "rawset(_G, 'x', 1)",
+        "rawset(string, 'len', 1)",
+        "setmetatable(math, {})",
+        "table.insert(table, 1)",
+        "getmetatable('').__index = {}",
+        "getmetatable('').__index.len = 1",
+        "getmetatable(_G).__index = {}",
+        "rawget(_G, 'string').x = 1",
+        "for _, value in pairs(_G) do if value == os then value.x = 1 end end",
+        "select(2, pairs(_G)).x = 1",
+    ] {
+        fails(server.eval(source), "Attempt to modify a readonly table");
+    }
+    for name in ["getfenv", "setfenv", "newproxy", "debug", "io", "require", "dofile", "loadfile", "print"] {
+        fails(server.eval(&format!("return {name}")), &format!("nonexistent global variable '{name}'"));
+    }
+}
+
+#[test]
+fn raw_functions_see_through_read_only_tables() {
+    answers(&[
+        (
+            "return {rawget(redis, 'call') == redis.call, (next(os)), getmetatable(os) == nil}",
+            "*3|:1|$5|clock|:1|",
+        ),
+        ("for name in pairs(os) do return name end", "$5|clock|"),
+    ]);
+}
+
+#[test]
+fn settings_end_with_the_script_that_made_them() {
+    let seeded = "math.randomseed(1) return {math.random(100), math.random(5, 10000)}";
+    answers(&[
+        ("collectgarbage('setpause', 9999) return collectgarbage('setpause', 9999)", ":9999|"),
+        ("return collectgarbage('setpause', 200)", ":200|"),
+        (seeded, "*2|:5|:4548|"),
+        ("math.randomseed(1)", "$-1|"),
+        ("return math.random(1e9) ~= 41630345", ":1|"),
+    ]);
+}
+
+#[test]
+fn bytecode_never_loads() {
+    let mut server = Server::new();
+    fails(server.eval("\x1bLuaQ"), "unexpected symbol near 'char(27)'");
+    for loader in ["loadstring(code)", "load(function() local piece = code code = nil return piece end)"] {
+        assert_eq!(
+            server.eval(&format!("local code = string.dump(function() end) return ({loader})")),
+            "$-1|"
+        );
+    }
+}
+
+#[test]
+fn load_gathers_its_text_before_it_parses() {
+    let source = "local pieces, i = {'return ', 4, '2'}, 0
+        return load(function() collectgarbage() i = i + 1 return pieces[i] end, 'na' .. 'me')()";
+    answers(&[(source, ":42|")]);
+}
+
+#[test]
+fn unpack_refuses_huge_ranges() {
+    let mut server = Server::new();
+    for range in ["0, 2147483647", "-2147483648, 2147483647", "1, 8000"] {
+        fails(server.eval(&format!("return unpack({{}}, {range})")), "too many results to unpack");
+    }
+}
+
+#[test]
+fn runaway_recursion_is_an_error() {
+    let mut server = Server::new();
+    fails(server.eval("local function f() return 1 + f() end f()"), "stack overflow");
+    fails(server.eval("local function f() coroutine.wrap(f)() end f()"), "stack overflow");
+    assert!(server.eval("local t = {} t[1] = t return t").ends_with("*1|-ERR reached lua stack limit|"));
+}
+
+#[test]
+fn nothing_swallows_a_kill() {
+    let mut server = Server::new();
+    server.run(&["CONFIG", "SET", "busy-reply-threshold", "1"]);
+    for body in [
+        "spin()",
+        "while true do pcall(spin) end",
+        "while true do xpcall(spin, spin) end",
+        "xpcall(error, spin)",
+        "while true do pcall(redis.pcall, 'PING') end",
+        "local function f() while true do coroutine.resume(coroutine.create(f)) end end f()",
+        "table.sort({1, 2}, spin)",
+        "table.insert({}, -2147483647, 1)",
+        "load(function() return ' ' end)",
+        "local t = {} t[1], t[2] = t, t return t",
+    ] {
+        fails(
+            server.eval(&format!("local function spin() while true do end end {body}")),
+            "Script killed by user",
+        );
+        assert_eq!(server.eval("return 1"), ":1|");
+    }
+}
+
+#[test]
+fn a_script_that_hoards_memory_fails_and_the_next_one_runs() {
+    let mut server = Server::new();
+    server.run(&["CONFIG", "SET", "script-max-memory", "1mb"]);
+    for source in [
+        "local s = 'x' while true do pcall(function() s = s .. s end) end",
+        "while true do KEYS[#KEYS + 1] = {} end",
+        "coroutine.resume(coroutine.create(function() local t while true do t = {t} end end)) return 1",
+        "local t, s = {}, ('x'):rep(1e5) for i = 1, 100 do t[i] = s end return t",
+    ] {
+        fails(server.eval(source), "script-max-memory");
+        assert_eq!(server.eval("for i = 1, 1e5 do local garbage = {i} end return 1"), ":1|");
+    }
+}
+
+#[test]
+fn eval_keeps_the_recently_used_scripts_and_all_loaded_ones() {
+    let mut server = Server::new();
+    server.run(&["SCRIPT", "LOAD", "return 0"]);
+    for number in (1..=500).chain([1, 501]) {
+        server.eval(&format!("return {number}"));
+    }
+    let shas =
+        ["return 0", "return 1", "return 2"].map(|source| sha1_hex(source.as_bytes()).to_ascii_uppercase());
+    let [loaded, reused, oldest] = shas.each_ref().map(|sha| str::from_utf8(sha).unwrap());
+    assert_eq!(server.run(&["SCRIPT", "EXISTS", loaded, reused, oldest]), "*3|:1|:1|:0|");
+    assert_eq!(server.run(&["EVALSHA", reused, "0"]), ":1|");
+    server.run(&["SCRIPT", "FLUSH"]);
+    assert_eq!(server.run(&["EVALSHA", loaded, "0"]), "-NOSCRIPT No matching script. Please use EVAL.|");
+}
+
+#[test]
+fn read_only_scripts_cannot_write() {
+    let mut server = Server::new();
+    fails(server.run(&["EVAL_RO", "redis.call('DEL', 'k')", "0"]), "Write commands are not allowed");
+    fails(server.eval("#!lua flags=no-writes\nredis.call('DEL', 'k')"), "Write commands are not allowed");
+    fails(server.run(&["EVAL_RO", "#!lua\nreturn 1", "0"]), "Can not execute a script with write flag");
+    fails(server.eval("#!lua flags=nope\nreturn 1"), "Unexpected flag in script shebang: nope");
+}
+
+#[test]
+fn functions_keep_their_librarys_state_and_flags() {
+    let mut server = Server::new();
+    assert_eq!(server.run(&["FUNCTION", "LOAD", LIBRARY]), "$7|counter|");
+    assert_eq!(server.run(&["FCALL", "count", "0"]), ":1|");
+    assert_eq!(server.run(&["FCALL", "COUNT", "0"]), ":2|");
+    fails(server.run(&["FCALL_RO", "count", "0"]), "Can not execute a script with write flag");
+    assert_eq!(server.run(&["FCALL_RO", "peek", "1", "k", "EXISTS"]), ":0|");
+    fails(server.run(&["FCALL", "peek", "1", "k", "DEL"]), "script: peek, on @user_function:5.");
+    assert_eq!(server.run(&["FUNCTION", "DELETE", "counter"]), "+OK|");
+    fails(server.run(&["FCALL", "count", "0"]), "Function not found");
+}
+
+#[test]
+fn a_library_that_fails_to_load_changes_nothing() {
+    let mut server = Server::new();
+    server.run(&["FUNCTION", "LOAD", LIBRARY]);
+    let before = server.run(&["FUNCTION", "LIST", "WITHCODE"]);
+    for (name, code, problem) in [
+        ("counter", "local s = string", "nonexistent global variable 'string'"),
+        ("counter", "redis.call('PING')", "nonexistent global variable 'call'"),
+        ("counter", "while true do end", "FUNCTION LOAD timeout"),
+        ("other", "redis.register_function('count', function() end)", "Function count already exists"),
+    ] {
+        let source = format!("#!lua name={name}\nredis.register_function('new', function() end) {code}");
+        fails(server.run(&["FUNCTION", "LOAD", "REPLACE", &source]), problem);
+        assert_eq!(server.run(&["FUNCTION", "LIST", "WITHCODE"]), before);
+    }
+    assert_eq!(server.run(&["FCALL", "peek", "1", "k", "EXISTS"]), ":0|");
+}
+
+#[test]
+fn an_overrunning_function_makes_others_busy_and_is_unkillable_after_a_write() {
+    let mut db = TestEngine::with_config(Config::default(), 1000);
+    db.run("CONFIG SET busy-reply-threshold 5").is("OK");
+    let code =
+        "redis.register_function('f', function() for i = 1, 20 do redis.call('INCR', 'n') end return 1 end)";
+    db.call(&["FUNCTION", "LOAD", &format!("#!lua name=l\n{code}")]).is("l");
+    db.run("FCALL f 0").is_pending();
+    let busy = "BUSY Redis is busy running a script. You can only call FUNCTION KILL or SHUTDOWN NOSAVE.";
+    db.run_as("other", "GET n").is_error(busy);
+    db.run_as("other", "SCRIPT KILL").is_error(busy);
+    assert!(db.run_as("other", "FUNCTION KILL").text().starts_with("-UNKILLABLE"));
+    assert!(
+        db.run_as("other", "FUNCTION STATS")
+            .text()
+            .starts_with("[running_script [name f command [FCALL f 0]")
+    );
+    std::iter::repeat_with(|| db.resume("main")).find(|answer| !answer.0.is_empty()).unwrap().is("1");
+    db.run_as("other", "GET n").is("20");
+    db.run("FUNCTION KILL").is_error("NOTBUSY No scripts in execution right now.");
+}
