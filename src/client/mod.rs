@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Waker;
 
-pub use transaction::{Queue, Transaction};
+pub use transaction::Transaction;
 pub use watch::{Watches, Watchlist};
 
 use crate::resp::{Parser, Protocol};

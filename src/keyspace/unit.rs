@@ -41,7 +41,7 @@ impl Unit {
 
     #[inline]
     pub(super) fn second(&self) -> u32 {
-        self.access.unwrap_or_else(|| (self.now / 1000) as u32)
+        (self.now / 1000) as u32
     }
 
     #[inline(always)]

@@ -1,0 +1,43 @@
+//! Redis's own programs, pointed at the server. They must be on the PATH.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use crate::support::Server;
+
+/// Runs a program against the server from the project's folder. It must succeed, and warn of nothing.
+pub fn run(server: &Server, program: &str, arguments: &str, input: &[u8]) -> String {
+    let mut child = Command::new(program)
+        .args(["-h", "127.0.0.1", "-p", &server.port.to_string()])
+        .args(arguments.split(' '))
+        .current_dir(env!("CARGO_MANIFEST_DIR"))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap_or_else(|error| panic!("cannot run {program}: {error}"));
+    child.stdin.take().unwrap().write_all(input).unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert_eq!((String::from_utf8_lossy(&output.stderr).as_ref(), output.status.code()), ("", Some(0)));
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
+#[test]
+#[ignore = "needs real Redis programs"]
+fn redis_cli_evaluates_a_file_and_pipes_commands() {
+    let server = Server::start(&[]);
+    let report = run(&server, "redis-cli", "--pipe", "INCR stock\r\n".repeat(50_000).as_bytes());
+    assert!(report.contains("errors: 0, replies: 50000"), "{report}");
+    assert_eq!(run(&server, "redis-cli", "--eval examples/stock.lua stock , 3", b""), "49997\n");
+    assert!(run(&server, "redis-cli", "", b"help getex\n").contains("key [EX seconds|PX milliseconds|"));
+}
+
+#[test]
+#[ignore = "needs real Redis programs"]
+fn redis_benchmark_runs_its_default_tests() {
+    let server = Server::start(&[]);
+    let tests = "ping,set,get,incr,lpush,rpush,lpop,rpop,sadd,hset,spop,zadd,zpopmin,lrange,mset";
+    let report = run(&server, "redis-benchmark", &format!("-q -n 500 -t {tests}"), b"");
+    assert!(report.contains("MSET (10 keys)") && !report.contains("WARNING"), "{report}");
+    assert_eq!(server.connect().info("total_error_replies"), "0");
+}

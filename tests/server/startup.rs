@@ -1,0 +1,78 @@
+//! Arguments, the configuration file, and stopping.
+
+use std::process::Command;
+
+use crate::support::{INDIVIS, Server};
+
+/// What the program says when it refuses to start.
+pub fn refusal(arguments: &[&str]) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    let output = Command::new(INDIVIS).args(arguments).current_dir(&folder).output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    String::from_utf8(output.stderr).unwrap()
+}
+
+#[test]
+fn flags_override_the_file() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "# a comment\r\nDATABASES 4\r\n\r\nlua-time-limit \"100\"\r\n").unwrap();
+    let server = Server::start(&[file.path().to_str().unwrap(), "--busy-reply-threshold", "200"]);
+    let settings: Vec<String> = server.connect().run("CONFIG GET databases lua-time-limit");
+    assert_eq!(settings, ["databases", "4", "lua-time-limit", "200"]);
+}
+
+#[test]
+fn a_refusal_to_start_names_its_cause() {
+    assert!(refusal(&["--no-such", "1"]).contains("unknown setting \"no-such\""));
+    assert!(refusal(&["--port", "-1"]).contains("argument must be between 0 and 65535"));
+    assert!(refusal(&["--dir", "/no/such/folder"]).contains("No such file or directory"));
+    assert!(refusal(&["missing.conf"]).contains("cannot read missing.conf"));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "hz 10\nhertz 10\n").unwrap();
+    assert!(refusal(&[file.path().to_str().unwrap()]).contains(":2: unknown setting \"hertz\""));
+    let server = Server::start(&[]);
+    let cause = refusal(&["--port", &server.port.to_string()]);
+    assert!(cause.contains(&format!("127.0.0.1:{}: Address already in use", server.port)), "{cause}");
+}
+
+#[test]
+fn help_and_version_print_and_exit() {
+    for (flag, text) in [("--help", "--port \"6379\""), ("--version", env!("CARGO_PKG_VERSION"))] {
+        let output = Command::new(INDIVIS).arg(flag).output().unwrap();
+        assert!(output.status.success() && String::from_utf8_lossy(&output.stdout).contains(text));
+    }
+}
+
+#[test]
+fn the_example_file_loads_and_names_every_setting() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/redis.conf.example");
+    let text = std::fs::read_to_string(path).unwrap();
+    let mut from_example = Server::start(&[path]).connect().run::<Vec<(String, String)>>("CONFIG GET *");
+    let mut defaults = Server::start(&[]).connect().run::<Vec<(String, String)>>("CONFIG GET *");
+    for (name, _) in &defaults {
+        assert!(
+            text.split([' ', '\n', ',', '.', '(', ')']).any(|word| word == name),
+            "{name} is not documented"
+        );
+    }
+    for settings in [&mut from_example, &mut defaults] {
+        settings.retain(|(name, _)| name != "port" && name != "dir");
+    }
+    assert_eq!(from_example, defaults);
+}
+
+#[test]
+fn signals_and_shutdown_stop_the_server_cleanly() {
+    for way in ["TERM", "INT", "SHUTDOWN"] {
+        let mut server = Server::start(&[]);
+        let mut socket = server.socket();
+        assert_eq!(socket.ask("PING"), "+PONG");
+        if way == "SHUTDOWN" {
+            socket.send("SHUTDOWN\r\n")
+        } else {
+            server.signal(way)
+        }
+        socket.expect_closed();
+        assert!(server.wait_for_exit().success());
+    }
+}
