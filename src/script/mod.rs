@@ -43,7 +43,8 @@ pub trait Host {
     fn serve_others(&mut self);
 }
 
-/// Each Lua state is made on first use, and a flush drops it whole.
+/// Each Lua state is made on first use, and a flush drops it whole. Its memory belongs to this thread's
+/// allocator, so an ASYNC flush frees it here too.
 #[derive(Default)]
 pub struct Scripts {
     cache: Option<Cache>,

@@ -16,6 +16,8 @@ pub struct Fixtures {
     pub globals: Ref,
     /// The `redis` that a library sees while it loads.
     pub loader_api: Ref,
+    /// Holds the other globals meanwhile.
+    stash: Ref,
     pub error_handler: Ref,
     pub keys_name: Ref,
     pub arguments_name: Ref,
@@ -61,6 +63,8 @@ fn furnish(frame: &mut Frame, purpose: Purpose) -> Fixtures {
     forbid_unknown_names(frame, loader_api);
     push_view(frame, loader_api);
     let loader_api = frame.pop_ref();
+    frame.push_table(0, 0);
+    let stash = frame.pop_ref();
     frame.push_native(failure::locate);
     let error_handler = frame.pop_ref();
     frame.push_copy(globals);
@@ -70,7 +74,7 @@ fn furnish(frame: &mut Frame, purpose: Purpose) -> Fixtures {
         frame.pop_ref()
     });
     frame.collect_garbage();
-    Fixtures { globals, loader_api, error_handler, keys_name, arguments_name, ok_name, err_name }
+    Fixtures { globals, loader_api, stash, error_handler, keys_name, arguments_name, ok_name, err_name }
 }
 
 /// Pushes a view of `table`, after replacing every table in it with a view too.
@@ -151,7 +155,7 @@ impl Fixtures {
     /// Runs `load` while the only global is the loader's `redis`.
     pub fn while_loading<T>(&self, frame: &mut Frame, load: impl FnOnce(&mut Frame) -> T) -> T {
         frame.push_ref(self.globals);
-        frame.push_table(0, 64);
+        frame.push_ref(self.stash);
         let (globals, stash) = (frame.top() - 1, frame.top());
         move_fields(frame, globals, stash);
         frame.push_ref(self.loader_api);
