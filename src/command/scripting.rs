@@ -129,14 +129,14 @@ pub fn commands() -> Vec<Command> {
 fn kill(cx: &mut Context, purpose: Purpose) -> Outcome {
     let overrun =
         cx.scripting.overrun.as_mut().ok_or(Error::Fixed("NOTBUSY No scripts in execution right now."))?;
-    if overrun.purpose != purpose {
-        return Err(overrun.busy_error());
-    }
     if overrun.wrote {
         return Err(Error::Fixed(
             "UNKILLABLE Sorry the script already executed write commands against the dataset. You can either wait \
              the script termination or kill the server in a hard way using the SHUTDOWN NOSAVE command.",
         ));
+    }
+    if overrun.purpose != purpose {
+        return Err(overrun.busy_error());
     }
     overrun.killed = true;
     Ok(cx.reply.ok())

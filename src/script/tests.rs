@@ -309,8 +309,9 @@ fn an_overrunning_function_makes_others_busy_and_is_unkillable_after_a_write() {
     db.run("FCALL f 0").is_pending();
     let busy = "BUSY Redis is busy running a script. You can only call FUNCTION KILL or SHUTDOWN NOSAVE.";
     db.run_as("other", "GET n").is_error(busy);
-    db.run_as("other", "SCRIPT KILL").is_error(busy);
-    assert!(db.run_as("other", "FUNCTION KILL").text().starts_with("-UNKILLABLE"));
+    for kill in ["SCRIPT KILL", "FUNCTION KILL"] {
+        assert!(db.run_as("other", kill).text().starts_with("-UNKILLABLE"));
+    }
     assert!(
         db.run_as("other", "FUNCTION STATS")
             .text()

@@ -181,7 +181,7 @@ impl<'a> Frame<'a> {
     pub fn number(&self, index: Index) -> Option<f64> {
         let value = self.value(index);
         // SAFETY: the tag says which field is set.
-        (value.tag == ffi::LUA_TNUMBER).then(|| unsafe { value.payload.number })
+        if value.tag == ffi::LUA_TNUMBER { Some(unsafe { value.payload.number }) } else { None }
     }
 
     /// The value if it is a number or a string that Lua reads as one.
