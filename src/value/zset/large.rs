@@ -110,7 +110,7 @@ impl LargeZSet {
     }
 
     pub fn len(&self) -> usize {
-        self.records.len()
+        self.order.len()
     }
 
     #[inline]
