@@ -69,7 +69,8 @@ fn parser() {
 
 fn table() {
     for size in [1_000, 1_000_000] {
-        let keys: Vec<[u8; 16]> = (0..size).map(|n| format!("key:{n:012}").as_bytes().try_into().unwrap()).collect();
+        let keys: Vec<[u8; 16]> =
+            (0..size).map(|n| format!("key:{n:012}").as_bytes().try_into().unwrap()).collect();
         let fill = || {
             let mut table = Table::default();
             for key in &keys {
@@ -115,9 +116,12 @@ impl Session {
 
     /// Times a script, whose reply must start with `expected`.
     fn time_script(&mut self, name: &str, source: &str, expected: &str) {
-        let sha = String::from_utf8_lossy(&self.feed(&encode(&["SCRIPT", "LOAD", source]))[5..45]).into_owned();
+        let sha =
+            String::from_utf8_lossy(&self.feed(&encode(&["SCRIPT", "LOAD", source]))[5..45]).into_owned();
         let input = encode(&["EVALSHA", &sha, "1", "key", "1"]).repeat(32);
-        time(name, 32 * 500, || (0..500).for_each(|_| assert!(self.feed(&input).starts_with(expected.as_bytes()))));
+        time(name, 32 * 500, || {
+            (0..500).for_each(|_| assert!(self.feed(&input).starts_with(expected.as_bytes())))
+        });
     }
 }
 
@@ -135,8 +139,32 @@ fn bridge() {
     }
 }
 
+/// Undo must cost the same for a large collection as for a small one.
+fn undo() {
+    let kinds = [
+        ("hash", "'HSET', 'key', i, i", "'HSET', 'key', 7, 'new'"),
+        ("list", "'RPUSH', 'key', i", "'LPOP', 'key'"),
+        ("set", "'SADD', 'key', 'm' .. i", "'SREM', 'key', 'm7'"),
+        ("sorted set", "'ZADD', 'key', i, i", "'ZADD', 'key', 500, 7"),
+    ];
+    for (kind, add, change) in kinds {
+        for size in [1_000, 1_000_000] {
+            let mut session = Session::new();
+            session.feed(&encode(&["EVAL", &format!("for i = 1, {size} do redis.call({add}) end"), "0"]));
+            for (name, write) in
+                [("one write to", change), ("DEL of", "'DEL', 'key'"), ("FLUSHALL of", "'FLUSHALL'")]
+            {
+                let source =
+                    format!("#!lua flags=rollback\nredis.call({write}) return {{err = 'UNDONE now'}}");
+                session.time_script(&format!("undo: {name} a {kind} of {size}"), &source, "-UNDONE");
+            }
+        }
+    }
+}
+
 fn main() {
     parser();
     table();
     bridge();
+    undo();
 }

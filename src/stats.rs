@@ -2,8 +2,33 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use hdrhistogram::Histogram;
+
 /// Scripts can invent error codes, so only this many are counted apart.
 const MOST_ERROR_CODES: usize = 128;
+
+/// A distribution of durations in nanoseconds, good to 1% or 128 ns. It takes no memory until it is used.
+#[derive(Clone, Default)]
+pub struct Latencies(Option<Box<Histogram<u64>>>);
+
+impl Latencies {
+    const UNIT_BITS: u32 = 7;
+
+    #[inline]
+    pub fn record(&mut self, nanoseconds: u64) {
+        let histogram = self.0.get_or_insert_with(|| Box::new(Histogram::new(2).expect("a valid precision")));
+        // The histogram grows to hold any value, so this cannot fail.
+        let _ = histogram.record(nanoseconds >> Self::UNIT_BITS);
+    }
+
+    pub fn len(&self) -> u64 {
+        self.0.as_ref().map_or(0, |histogram| histogram.len())
+    }
+
+    pub fn percentile(&self, percent: f64) -> u64 {
+        self.0.as_ref().map_or(0, |histogram| (histogram.value_at_percentile(percent) + 1) << Self::UNIT_BITS)
+    }
+}
 
 #[derive(Clone, Default)]
 pub struct CommandStats {
@@ -23,6 +48,11 @@ pub struct Stats {
     pub output_bytes: u64,
     pub error_replies: u64,
     pub errors: BTreeMap<String, u64>,
+    pub transactions_committed: u64,
+    pub transactions_watch_aborted: u64,
+    pub transactions_rolled_back: u64,
+    pub scripts_rolled_back: u64,
+    pub journals_dropped: u64,
     pub peak_memory: usize,
     /// Recent readings of the clock, with commands, input and output so far.
     samples: VecDeque<(u64, [u64; 3])>,

@@ -1,13 +1,15 @@
 //! What the server knows of each connection.
 
 mod transaction;
+mod wait;
 mod watch;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Waker;
 
-pub use transaction::Transaction;
+pub use transaction::{Queue, Transaction};
+pub use wait::{Ticket, Wait, Waiter, Waiters, Wake};
 pub use watch::{Watches, Watchlist};
 
 use crate::resp::{Parser, Protocol};
@@ -52,6 +54,8 @@ pub struct Peer {
 pub enum Phase {
     #[default]
     Open,
+    /// Its command is parked, and those after it stay unread.
+    Waiting(Ticket),
     /// No more commands are read, and the connection closes once its replies are sent.
     Closing,
 }
@@ -63,6 +67,8 @@ pub struct Session {
     pub protocol: Protocol,
     pub name: String,
     pub transaction: Transaction,
+    /// CLIENT ROLLBACK
+    pub rollback: bool,
 }
 
 pub struct Client {

@@ -38,9 +38,15 @@ pub struct Watches {
 pub struct Watchlist {
     /// The version and deadline seen, by place in [`Watches`].
     seen: HashMap<usize, (u64, i64)>,
+    is_spoiled: bool,
 }
 
 impl Watchlist {
+    /// Makes the next EXEC fail as if a key had changed.
+    pub fn spoil(&mut self) {
+        self.is_spoiled = true;
+    }
+
     pub fn len(&self) -> usize {
         self.seen.len()
     }
@@ -83,13 +89,16 @@ impl Watches {
     /// Whether none of the keys has changed or expired.
     #[inline]
     pub fn holds(&self, list: &Watchlist, now: i64) -> bool {
-        list.seen
-            .iter()
-            .all(|(&place, &(version, deadline))| self.keys[place].version == version && now <= deadline)
+        !list.is_spoiled
+            && list
+                .seen
+                .iter()
+                .all(|(&place, &(version, deadline))| self.keys[place].version == version && now <= deadline)
     }
 
     #[inline]
     pub fn clear(&mut self, list: &mut Watchlist) {
+        list.is_spoiled = false;
         if list.seen.is_empty() {
             return;
         }

@@ -12,10 +12,12 @@ pub fn commands() -> Vec<Command> {
             .since("5.0.0").about("Gives this connection's id."),
         Command::new("client|getname", 2, getname).flags(common)
             .since("2.6.9").about("Gives this connection's name."),
-        Command::new("client|setname connection-name", 3, setname).flags(common).tips(EVERY_NODE)
+        Command::new("client|setname connection-name", 3, setname).flags(common | FINAL).tips(EVERY_NODE)
             .since("2.6.9").about("Names this connection."),
-        Command::new("client|setinfo <LIB-NAME libname|LIB-VER libver>", 4, setinfo).flags(common).tips(EVERY_NODE)
+        Command::new("client|setinfo <LIB-NAME libname|LIB-VER libver>", 4, setinfo).flags(common | FINAL).tips(EVERY_NODE)
             .since("7.2.0").about("Records which client library this connection uses."),
+        Command::new("client|rollback <ON|OFF>", 3, rollback).flags(common | FINAL).tips(EVERY_NODE)
+            .since("7.4.0").about("Has this connection's failed scripts and transactions undone."),
         Command::help("client|help").since("5.0.0"),
     ]
 }
@@ -41,6 +43,15 @@ fn getname(cx: &mut Context, _: Args) -> Outcome {
 
 fn setname(cx: &mut Context, args: Args) -> Outcome {
     cx.client().session.name = plain_name(args[2], "Client names")?;
+    Ok(cx.reply.ok())
+}
+
+fn rollback(cx: &mut Context, args: Args) -> Outcome {
+    cx.client().session.rollback = match &*args.keyword(2) {
+        b"ON" => true,
+        b"OFF" => false,
+        _ => return Err(Error::Syntax),
+    };
     Ok(cx.reply.ok())
 }
 

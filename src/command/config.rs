@@ -13,9 +13,9 @@ pub fn commands() -> Vec<Command> {
         Command::container("config").since("2.0.0").about("Reads and changes settings."),
         Command::new("config|get parameter...", -3, get).flags(common)
             .since("2.0.0").about("Reads the settings that match any of the patterns."),
-        Command::new("config|set <parameter value>...", -4, set).flags(common).tips(EVERY_NODE)
+        Command::new("config|set <parameter value>...", -4, set).flags(common | FINAL).tips(EVERY_NODE)
             .since("2.0.0").about("Changes settings: all of them, or none."),
-        Command::new("config|resetstat", 2, resetstat).flags(common).tips(EVERY_NODE)
+        Command::new("config|resetstat", 2, resetstat).flags(common | FINAL).tips(EVERY_NODE)
             .since("2.0.0").about("Clears the counters that INFO reports."),
         Command::help("config|help").since("5.0.0"),
     ]
@@ -75,6 +75,7 @@ fn set(cx: &mut Context, args: Args) -> Outcome {
 fn resetstat(cx: &mut Context, _: Args) -> Outcome {
     cx.stats = Stats::new(cx.stats.commands.len());
     cx.db.counters = Default::default();
+    cx.scripting.census.evicted_scripts = 0;
     Ok(cx.reply.ok())
 }
 

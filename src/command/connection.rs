@@ -14,9 +14,9 @@ pub fn commands() -> Vec<Command> {
             .since("1.0.0").about("Answers PONG, or the message."),
         Command::new("echo message", 2, |cx, args| Ok(cx.reply.bulk(args[1]))).flags(LOADING | STALE | FAST)
             .since("1.0.0").about("Answers with the message."),
-        Command::new("hello [#protover [AUTH username password] [SETNAME clientname]]", -1, hello).flags(always)
+        Command::new("hello [#protover [AUTH username password] [SETNAME clientname]]", -1, hello).flags(always | FINAL)
             .since("6.0.0").about("Chooses the protocol version, and describes the server."),
-        Command::new("auth [username] password", -2, auth).flags(always)
+        Command::new("auth [username] password", -2, auth).flags(always | FINAL)
             .since("1.0.0").about("Logs in. The only user is default, which has no password."),
         Command::new("select #index", 2, select).flags(LOADING | STALE | FAST)
             .since("1.0.0").about("Chooses the database that keys refer to."),

@@ -1,12 +1,12 @@
 //! Everything that a handler can reach, and the bookkeeping around each call of one.
 
 use super::scripting::Scripting;
-use super::{Action, Args, Command, Error, Flags, Outcome, table};
-use crate::client::{Client, Clients, Handle, Watches};
+use super::{Action, Args, Command, Error, Flags, Outcome};
+use crate::client::{Client, Clients, Handle, Phase, Ticket, Wait, Waiters, Watches};
 use crate::clock::Clock;
-use crate::config::{Config, Exposure};
+use crate::config::{Config, Exposure, RollbackScope};
 use crate::keyspace::Keyspace;
-use crate::resp::Reply;
+use crate::resp::{Replied, Reply};
 use crate::stats::Stats;
 
 /// The state of the server, apart from the Lua interpreters.
@@ -17,6 +17,11 @@ pub struct Context {
     pub caller: Handle,
     pub clients: Clients,
     pub watches: Watches,
+    pub waiters: Waiters,
+    /// Set by a command that has no answer yet, for the engine to park its caller.
+    pub wait: Option<Wait>,
+    /// Whether the running transaction asked for rollback.
+    pub in_undoable_exec: bool,
     pub scripting: Scripting,
     pub config: Config,
     pub stats: Stats,
@@ -42,9 +47,12 @@ impl Context {
             caller: 0,
             clients: Clients::new(),
             watches: Watches::default(),
+            waiters: Waiters::default(),
+            wait: None,
+            in_undoable_exec: false,
             scripting: Scripting::default(),
             config,
-            stats: Stats::new(table::all().len()),
+            stats: Stats::new(super::all().len()),
             clock,
             run_id: std::iter::repeat_with(|| fastrand::digit(16)).take(40).collect(),
             stopping: false,
@@ -79,6 +87,7 @@ impl Context {
         self.clock.read();
         let call = self.begin_call();
         let outcome = handler(self, args);
+        self.clock.read();
         self.end_call(call, command, args, outcome)
     }
 
@@ -88,6 +97,7 @@ impl Context {
         Call { started: self.clock.last(), reply_len: self.reply.bytes.len(), changes: self.db.unit.changes }
     }
 
+    /// It is timed up to the last reading of the clock, and counts once however often it waits.
     #[inline(always)]
     pub fn end_call(
         &mut self,
@@ -100,13 +110,16 @@ impl Context {
             let changed = self.db.unit.changes != call.changes;
             self.db.unit.log.finish_command(self.db.selected, &args, changed);
         }
-        self.stats.commands_processed += 1;
+        let finished = u64::from(self.wait.is_none());
+        self.stats.commands_processed += finished;
         let stats = &mut self.stats.commands[command.id];
-        stats.calls += 1;
-        stats.nanoseconds += self.clock.read() - call.started;
+        stats.calls += finished;
+        stats.nanoseconds += self.clock.last() - call.started;
         if let Err(error) = &outcome {
             stats.failed += 1;
-            self.stats.count_error(error.text());
+            if !matches!(error, Error::Counted(_)) {
+                self.stats.count_error(error.text());
+            }
             self.reply.bytes.truncate(call.reply_len);
         }
         outcome
@@ -118,6 +131,60 @@ impl Context {
             self.stats.commands[command.id].rejected += 1;
         }
         self.stats.count_error(error.text());
+    }
+
+    /// Whether the caller or the settings ask for rollback. The setting must reach at least as far as `scope`.
+    #[inline]
+    pub fn wants_rollback(&self, scope: RollbackScope) -> bool {
+        self.config.rollback_on_error >= scope || self.clients[self.caller].session.rollback
+    }
+
+    /// Whether the unit's journal has passed `journal-max-memory`, where 0 is no limit.
+    #[inline]
+    pub fn journal_is_full(&self) -> bool {
+        (1..self.db.unit.journal_cost()).contains(&self.config.journal_max_memory)
+    }
+
+    /// Has effects recorded only while something listens for them.
+    #[inline]
+    pub fn note_listeners(&mut self) {
+        self.db.unit.effects.wanted = self.watches.len() > 0 || !self.waiters.is_empty();
+    }
+
+    /// Tells everyone who listens of the unit's effects so far, which must be final.
+    pub fn announce_effects(&mut self) {
+        for effect in self.db.unit.effects.iter() {
+            self.watches.apply(&effect, &self.db);
+            if !self.waiters.is_empty() {
+                self.waiters.apply(&effect, &self.db);
+            }
+        }
+        self.db.unit.effects.clear();
+    }
+
+    /// Has the engine park the caller, and run its command again when a key changes. Nothing can change
+    /// inside a transaction or a script, so there the answer is that of a timeout, at once.
+    pub fn wait_for(&mut self, wait: Wait) -> Replied {
+        if self.scripting.is_running || self.client().session.transaction.open {
+            return (wait.on_timeout)(&mut self.reply);
+        }
+        self.wait = Some(wait);
+        Replied
+    }
+
+    /// Ends a client's wait with this reply.
+    pub fn release(&mut self, ticket: Ticket, reply: &[u8]) {
+        let client = &mut self.clients[self.waiters.remove(ticket).client];
+        client.phase = Phase::Open;
+        client.outbox.extend_from_slice(reply);
+        client.doorbell.ring();
+    }
+
+    pub fn time_out(&mut self, ticket: Ticket) {
+        let waiter = self.waiters.get(ticket);
+        let mut reply = Reply { bytes: Vec::new(), protocol: self.clients[waiter.client].session.protocol };
+        (waiter.wait.on_timeout)(&mut reply);
+        self.release(ticket, &reply.bytes);
     }
 
     /// Ends the caller's transaction, if it has one, and its watches.

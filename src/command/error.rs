@@ -5,6 +5,8 @@ use std::fmt::Display;
 use crate::keyspace::WrongType;
 use crate::resp::Replied;
 
+pub const JOURNAL_FULL: &str = "ERR The undo journal grew past 'journal-max-memory'.";
+
 /// On an error, whatever the handler had replied is discarded.
 pub type Outcome = Result<Replied, Error>;
 
@@ -20,6 +22,8 @@ pub enum Error {
     Fixed(&'static str),
     /// The whole text, starting with its code.
     Text(Box<[u8]>),
+    /// Passes on the failure of an inner command, which the statistics have counted already.
+    Counted(Box<[u8]>),
 }
 
 impl Error {
@@ -37,6 +41,12 @@ impl Error {
         Self::new(format_args!("wrong number of arguments for '{command}' command"))
     }
 
+    pub fn irreversible(command: &str) -> Self {
+        Self::new(format_args!(
+            "'{command}' cannot be undone, so it is not allowed where rollback was asked for"
+        ))
+    }
+
     pub fn text(&self) -> &[u8] {
         match self {
             Self::WrongType => b"WRONGTYPE Operation against a key holding the wrong kind of value",
@@ -46,7 +56,7 @@ impl Error {
             Self::Overflow => b"ERR increment or decrement would overflow",
             Self::NoSuchKey => b"ERR no such key",
             Self::Fixed(text) => text.as_bytes(),
-            Self::Text(text) => text,
+            Self::Text(text) | Self::Counted(text) => text,
         }
     }
 }

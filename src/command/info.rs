@@ -97,7 +97,8 @@ fn server(cx: &Context, report: &mut Report) {
 
 fn clients(cx: &Context, report: &mut Report) {
     report.field("connected_clients", cx.clients.len());
-    report.field("blocked_clients", 0);
+    report.field("blocked_clients", cx.waiters.iter().count());
+    report.field("total_blocking_keys", cx.waiters.key_count());
     report.field(
         "watching_clients",
         cx.clients.iter().filter(|(_, client)| client.watchlist.len() > 0).count(),
@@ -147,6 +148,11 @@ fn stats(cx: &Context, report: &mut Report) {
     report.field("keyspace_hits", keys.hits);
     report.field("keyspace_misses", keys.misses);
     report.field("total_error_replies", stats.error_replies);
+    report.field("transactions_committed", stats.transactions_committed);
+    report.field("transactions_watch_aborted", stats.transactions_watch_aborted);
+    report.field("transactions_rolled_back", stats.transactions_rolled_back);
+    report.field("scripts_rolled_back", stats.scripts_rolled_back);
+    report.field("journals_dropped", stats.journals_dropped);
 }
 
 fn replication(_: &Context, report: &mut Report) {

@@ -259,6 +259,8 @@ fn ltrim(cx: &mut Context, args: Args) -> Outcome {
         let kept = existing_range(start, stop, len);
         list.cut(End::Back, len - kept.end);
         list.cut(End::Front, kept.start);
+        // In Redis even an LTRIM that removes nothing aborts a watcher and sends its event.
+        list.touch();
     }
     Ok(cx.reply.ok())
 }

@@ -10,7 +10,7 @@ mod keys;
 mod row;
 mod sample;
 mod scan;
-mod syntax;
+pub mod syntax;
 mod table;
 
 mod client;
@@ -32,10 +32,10 @@ mod zset;
 
 pub use args::Args;
 pub use context::Context;
-pub use error::{Error, Outcome};
+pub use error::{Error, JOURNAL_FULL, Outcome};
 pub use row::{Action, Command, Flags};
 pub use scripting::ScriptRequest;
-pub use table::{Refusal, by_id, lookup};
+pub use table::{Refusal, all, by_id, lookup};
 
 use row::Group;
 

@@ -28,6 +28,8 @@ bitflags::bitflags! {
         const ALLOW_BUSY = 1 << 18;
         /// Runs at once inside MULTI. This flag and those after it are not Redis's, and are not listed.
         const UNQUEUED = 1 << 24;
+        /// Changes something that the journal does not cover.
+        const FINAL = 1 << 25;
     }
 }
 
@@ -41,7 +43,7 @@ pub(super) use constants;
 
 pub mod flags {
     constants!(super::Flags: WRITE READONLY DENYOOM ADMIN PUBSUB NOSCRIPT BLOCKING LOADING STALE SKIP_MONITOR
-        SKIP_SLOWLOG FAST NO_AUTH NO_MANDATORY_KEYS NO_ASYNC_LOADING NO_MULTI ALLOW_BUSY UNQUEUED);
+        SKIP_SLOWLOG FAST NO_AUTH NO_MANDATORY_KEYS NO_ASYNC_LOADING NO_MULTI ALLOW_BUSY UNQUEUED FINAL);
 }
 
 /// The ACL categories, in the order that COMMAND lists them.

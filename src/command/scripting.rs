@@ -16,10 +16,24 @@ pub enum ScriptRequest {
     ScriptLoad,
     ScriptExists,
     ScriptFlush,
+    ScriptStats,
     FunctionLoad,
     FunctionList,
     FunctionDelete,
     FunctionFlush,
+}
+
+impl ScriptRequest {
+    pub fn runs_code(self) -> bool {
+        use ScriptRequest::*;
+        matches!(self, Eval | EvalSha | EvalReadOnly | EvalShaReadOnly | Call | CallReadOnly)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kill {
+    Plain,
+    Rollback,
 }
 
 /// EVAL scripts and function libraries have a Lua state each, and a command each that kills them.
@@ -37,12 +51,14 @@ pub struct Overrun {
     /// The clock's reading when it started.
     pub started: u64,
     pub wrote: bool,
+    pub can_undo: bool,
     /// Set to have the script end as soon as it goes on.
-    pub killed: bool,
+    pub kill: Option<Kill>,
 }
 
 #[derive(Default)]
 pub struct Scripting {
+    pub is_running: bool,
     pub overrun: Option<Box<Overrun>>,
     pub census: Census,
 }
@@ -102,43 +118,58 @@ pub fn commands() -> Vec<Command> {
             .since("2.6.0").about("Adds a script to the cache, and gives its SHA-1."),
         row("script|exists sha1...", -3, ScriptExists).flags(NOSCRIPT).tips("request_policy:all_shards response_policy:agg_logical_and")
             .since("2.6.0").about("Tells which scripts are cached."),
-        row("script|flush [ASYNC|SYNC]", -2, ScriptFlush).flags(NOSCRIPT).tips(EVERY_NODE)
+        row("script|flush [ASYNC|SYNC]", -2, ScriptFlush).flags(NOSCRIPT | FINAL).tips(EVERY_NODE)
             .since("2.6.0").about("Empties the script cache."),
-        Command::new("script|kill", 2, |cx, _| kill(cx, Purpose::Scripts)).flags(NOSCRIPT | ALLOW_BUSY).tips(ANY_SHARD)
-            .since("2.6.0").about("Stops the running script, unless it has written."),
+        Command::new("script|kill [ROLLBACK]", -2, |cx, args| kill(cx, args, Purpose::Scripts)).flags(NOSCRIPT | ALLOW_BUSY).tips(ANY_SHARD)
+            .since("2.6.0").about("Stops the running script. One that has written needs ROLLBACK, which undoes it."),
+        row("script|stats [RESET]", -2, ScriptStats).flags(NOSCRIPT | FINAL).tips("nondeterministic_output request_policy:all_nodes response_policy:special")
+            .since("7.4.0").about("Gives the calls, errors, rollbacks and times of each script and function, or clears them."),
         Command::help("script|help").since("5.0.0"),
 
         Command::container("function").since("7.0.0").about("Manages libraries of functions."),
-        row("function|load [REPLACE] function-code", -3, FunctionLoad).flags(WRITE | DENYOOM | NOSCRIPT).tips(EVERY_SHARD)
+        row("function|load [REPLACE] function-code", -3, FunctionLoad).flags(WRITE | DENYOOM | NOSCRIPT | FINAL).tips(EVERY_SHARD)
             .since("7.0.0").about("Adds a library."),
         row("function|list [LIBRARYNAME library-name-pattern] [WITHCODE]", -2, FunctionList).flags(NOSCRIPT).tips("nondeterministic_output_order")
             .since("7.0.0").about("Describes the libraries and their functions."),
-        row("function|delete library-name", 3, FunctionDelete).flags(WRITE | NOSCRIPT).tips(EVERY_SHARD)
+        row("function|delete library-name", 3, FunctionDelete).flags(WRITE | NOSCRIPT | FINAL).tips(EVERY_SHARD)
             .since("7.0.0").about("Removes a library."),
-        row("function|flush [ASYNC|SYNC]", -2, FunctionFlush).flags(WRITE | NOSCRIPT).tips(EVERY_SHARD)
+        row("function|flush [ASYNC|SYNC]", -2, FunctionFlush).flags(WRITE | NOSCRIPT | FINAL).tips(EVERY_SHARD)
             .since("7.0.0").about("Removes every library."),
-        Command::new("function|kill", 2, |cx, _| kill(cx, Purpose::Functions)).flags(NOSCRIPT | ALLOW_BUSY).tips(ANY_SHARD)
-            .since("7.0.0").about("Stops the running function, unless it has written."),
+        Command::new("function|kill [ROLLBACK]", -2, |cx, args| kill(cx, args, Purpose::Functions)).flags(NOSCRIPT | ALLOW_BUSY).tips(ANY_SHARD)
+            .since("7.0.0").about("Stops the running function. One that has written needs ROLLBACK, which undoes it."),
         Command::new("function|stats", 2, function_stats).flags(NOSCRIPT | ALLOW_BUSY).tips("nondeterministic_output request_policy:all_shards response_policy:special")
             .since("7.0.0").about("Describes the running function, and counts libraries and functions."),
         Command::help("function|help").since("7.0.0"),
     ]
 }
 
-/// SCRIPT KILL and FUNCTION KILL
-fn kill(cx: &mut Context, purpose: Purpose) -> Outcome {
+/// SCRIPT KILL [ROLLBACK] and FUNCTION KILL [ROLLBACK]
+fn kill(cx: &mut Context, args: Args, purpose: Purpose) -> Outcome {
+    let kill = match args.rest(2) {
+        [] => Kill::Plain,
+        [word] if word.eq_ignore_ascii_case(b"ROLLBACK") => Kill::Rollback,
+        _ => return Err(Error::Syntax),
+    };
     let overrun =
         cx.scripting.overrun.as_mut().ok_or(Error::Fixed("NOTBUSY No scripts in execution right now."))?;
-    if overrun.wrote {
-        return Err(Error::Fixed(
+    if overrun.wrote && kill == Kill::Plain || !overrun.can_undo {
+        let own = if overrun.purpose == Purpose::Scripts { "SCRIPT" } else { "FUNCTION" };
+        let advice = if overrun.can_undo {
+            "stops it and undoes its writes"
+        } else {
+            "cannot help: the script has no undo journal"
+        };
+        let text = format!(
             "UNKILLABLE Sorry the script already executed write commands against the dataset. You can either wait \
-             the script termination or kill the server in a hard way using the SHUTDOWN NOSAVE command.",
-        ));
+             the script termination or kill the server in a hard way using the SHUTDOWN NOSAVE command. \
+             {own} KILL ROLLBACK {advice}."
+        );
+        return Err(Error::Text(text.into_bytes().into()));
     }
     if overrun.purpose != purpose {
         return Err(overrun.busy_error());
     }
-    overrun.killed = true;
+    overrun.kill = overrun.kill.max(Some(kill));
     Ok(cx.reply.ok())
 }
 

@@ -40,9 +40,15 @@ fn watch(cx: &mut Context, args: Args) -> Outcome {
     if client.session.transaction.open {
         return Err(Error::Fixed("ERR WATCH inside MULTI is not allowed"));
     }
+    // The keys of a script that is half done may yet go back to a state that this watch never saw.
+    if cx.scripting.overrun.as_ref().is_some_and(|script| script.wrote) {
+        client.watchlist.spoil();
+        return Ok(cx.reply.ok());
+    }
     for key in args.rest(1) {
         cx.watches.add(&mut client.watchlist, &cx.db, key);
     }
+    cx.note_listeners();
     Ok(cx.reply.ok())
 }
 

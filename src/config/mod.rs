@@ -5,7 +5,7 @@ mod settings;
 mod syntax;
 
 pub use settings::{Config, SETTINGS};
-pub use syntax::{Exposure, LogLevel};
+pub use syntax::{Exposure, LogLevel, RollbackScope};
 
 /// When a setting may be changed.
 #[derive(Clone, Copy, PartialEq)]

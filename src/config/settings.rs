@@ -56,6 +56,9 @@ settings! {
 
     Any busy_reply_threshold: u64 = "busy-reply-threshold" | "lua-time-limit", Int(0, i64::MAX), "5000";
     Any script_max_memory: usize = "script-max-memory", Memory(0), "1gb";
+    Any script_timeout: u64 = "script-timeout", Int(0, i64::MAX), "0";
+    Any rollback_on_error: RollbackScope = "rollback-on-error", ROLLBACK_SCOPE, "no";
+    Any journal_max_memory: usize = "journal-max-memory", Memory(0), "256mb";
 
     Inert hash_entries: i64 = "hash-max-listpack-entries" | "hash-max-ziplist-entries", Int(0, i64::MAX), "512";
     Inert hash_value: usize = "hash-max-listpack-value" | "hash-max-ziplist-value", Memory(0), "64";

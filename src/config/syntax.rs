@@ -135,6 +135,18 @@ pub const LOG_LEVEL: Choice<LogLevel> = Choice(&[
     ("nothing", LogLevel::Nothing),
 ]);
 
+/// What `rollback-on-error` applies to, from least to most.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub enum RollbackScope {
+    #[default]
+    No,
+    Scripts,
+    All,
+}
+
+pub const ROLLBACK_SCOPE: Choice<RollbackScope> =
+    Choice(&[("no", RollbackScope::No), ("scripts", RollbackScope::Scripts), ("all", RollbackScope::All)]);
+
 /// Which clients may use a dangerous feature.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Exposure {

@@ -98,7 +98,7 @@ impl Executor<'_> {
             _ if cx.stopping => Status::Shutdown,
             Phase::Closing => Status::Close,
             Phase::Open if !is_drained => Status::Unfinished,
-            Phase::Open => Status::Idle,
+            Phase::Open | Phase::Waiting(_) => Status::Idle,
         };
     }
 

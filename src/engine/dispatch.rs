@@ -2,10 +2,15 @@
 
 use super::Executor;
 use crate::command::{Action, Args, Command, Error, Flags, Outcome, Refusal};
+use crate::config::RollbackScope;
 
 impl Executor<'_> {
     #[inline]
     pub(super) fn dispatch(&mut self, found: Result<&'static Command, Refusal>, args: Args) {
+        // A lock that has just expired goes to its waiters first, even if their alarm is late.
+        if self.due_alarm().is_some() {
+            self.sound_alarms();
+        }
         let client = &mut self.cx.clients[self.cx.caller];
         client.active_at = self.cx.clock.last();
         let command = match found {
@@ -36,7 +41,11 @@ impl Executor<'_> {
         let session = &mut self.cx.clients[self.cx.caller].session;
         (session.db, session.protocol) = (self.cx.db.selected, self.cx.reply.protocol);
         if is_unit {
-            self.commit();
+            self.close_unit();
+            if let Some(wait) = self.cx.wait.take() {
+                self.park(args, wait);
+            }
+            self.wake_waiters();
         }
     }
 
@@ -44,6 +53,9 @@ impl Executor<'_> {
     fn admit(&self, command: &Command, queues: bool) -> Result<(), Error> {
         if queues && command.is(Flags::NO_MULTI) {
             return Err(Error::Fixed("ERR Command not allowed inside a transaction"));
+        }
+        if queues && command.is(Flags::FINAL) && self.cx.wants_rollback(RollbackScope::All) {
+            return Err(Error::irreversible(command.name));
         }
         if self.is_busy() && !command.is(Flags::ALLOW_BUSY) {
             return Err(self
@@ -74,7 +86,12 @@ impl Executor<'_> {
     pub(super) fn perform(&mut self, command: &'static Command, args: Args) -> Outcome {
         let call = self.cx.begin_call();
         let outcome = match command.action {
-            Action::Run(handler) => handler(&mut self.cx, args),
+            Action::Run(handler) => {
+                let outcome = handler(&mut self.cx, args);
+                self.cx.clock.read();
+                outcome
+            }
+            // These two end with a reading of the clock of their own.
             Action::Exec => self.exec(),
             Action::Script(request) => {
                 let mut scripts = self.scripts.take().expect("no script is admitted while one runs");
@@ -90,23 +107,29 @@ impl Executor<'_> {
     pub(super) fn begin_unit(&mut self) {
         let cx = &mut self.cx;
         cx.db.unit.begin(cx.clock.unix_us());
-        cx.db.unit.effects.wanted = cx.watches.len() > 0;
+        cx.note_listeners();
+    }
+
+    /// Ends the unit, and runs the commands that were waiting for what it did.
+    #[inline]
+    pub(super) fn commit(&mut self) {
+        self.close_unit();
+        self.wake_waiters();
+    }
+
+    #[inline]
+    fn wake_waiters(&mut self) {
+        if self.cx.waiters.has_ready() {
+            self.serve_waiters();
+        }
     }
 
     /// Makes the unit's writes final, and tells everyone who listens.
     #[inline]
-    pub(super) fn commit(&mut self) {
+    pub(super) fn close_unit(&mut self) {
         self.cx.db.unit.close_journal();
         if !self.cx.db.unit.effects.is_empty() {
-            self.announce_effects();
+            self.cx.announce_effects();
         }
-    }
-
-    fn announce_effects(&mut self) {
-        let cx = &mut self.cx;
-        for effect in cx.db.unit.effects.iter() {
-            cx.watches.apply(&effect, &cx.db);
-        }
-        cx.db.unit.effects.clear();
     }
 }

@@ -3,7 +3,9 @@
 use smallvec::SmallVec;
 
 use super::Executor;
-use crate::command::{self, Args, Error, Outcome};
+use crate::client::Queue;
+use crate::command::{self, Args, Command, Error, Flags, Outcome};
+use crate::config::RollbackScope;
 use crate::resp::Replied;
 
 impl Executor<'_> {
@@ -20,20 +22,68 @@ impl Executor<'_> {
         }
         if !cx.watches.holds(&client.watchlist, cx.db.now()) {
             cx.end_transaction();
+            cx.stats.transactions_watch_aborted += 1;
             return Ok(cx.reply.null_array());
         }
         cx.watches.clear(&mut client.watchlist);
-        cx.db.unit.effects.wanted = cx.watches.len() > 0;
         let queue = std::mem::take(&mut transaction.queue);
+        cx.note_listeners();
         cx.reply.array(queue.len());
+        let outcome = if cx.wants_rollback(RollbackScope::All) {
+            self.run_all_or_nothing(&queue)
+        } else {
+            self.run_all(&queue)
+        };
+        self.cx.stats.transactions_committed += u64::from(outcome.is_ok());
+        self.cx.client().session.transaction.queue = queue;
+        self.cx.end_transaction();
+        outcome
+    }
+
+    #[inline]
+    fn perform_queued<'a>(
+        &mut self,
+        command: &'static Command,
+        arguments: impl Iterator<Item = &'a [u8]>,
+    ) -> Outcome {
+        self.perform(command, Args(&arguments.collect::<SmallVec<[&[u8]; 16]>>()))
+    }
+
+    /// As in Redis: a failure fills its own place in the reply.
+    #[inline]
+    fn run_all(&mut self, queue: &Queue) -> Outcome {
         for (id, arguments) in queue.iter() {
-            let arguments: SmallVec<[&[u8]; 16]> = arguments.collect();
-            if let Err(error) = self.perform(command::by_id(id), Args(&arguments)) {
+            if let Err(error) = self.perform_queued(command::by_id(id), arguments) {
                 self.cx.reply.error(error.text());
             }
         }
-        self.cx.client().session.transaction.queue = queue;
-        self.cx.end_transaction();
         Ok(Replied)
+    }
+
+    fn run_all_or_nothing(&mut self, queue: &Queue) -> Outcome {
+        let (savepoint, selected) = (self.cx.db.unit.savepoint(), self.cx.db.selected);
+        self.cx.in_undoable_exec = true;
+        let failure = queue.iter().zip(1..).find_map(|((id, arguments), position)| {
+            let command = command::by_id(id);
+            let error = if command.is(Flags::FINAL) {
+                // The setting changed after the command was queued.
+                Error::irreversible(command.name)
+            } else if let Err(error) = self.perform_queued(command, arguments) {
+                error
+            } else {
+                self.cx.journal_is_full().then_some(Error::Fixed(command::JOURNAL_FULL))?
+            };
+            let preface = format!(
+                "EXECABORT Transaction rolled back because command {position} ({}) failed: ",
+                command.name
+            );
+            Some(Error::quoting(&preface, error.text(), ""))
+        });
+        self.cx.in_undoable_exec = false;
+        let Some(failure) = failure else { return Ok(Replied) };
+        self.cx.db.roll_back(savepoint);
+        self.cx.db.selected = selected;
+        self.cx.stats.transactions_rolled_back += 1;
+        Err(failure)
     }
 }

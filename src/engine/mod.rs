@@ -13,8 +13,10 @@ pub mod testing;
 #[cfg(test)]
 mod tests;
 mod timer;
+mod waiting;
 
 use std::cell::Cell;
+use std::mem::replace;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,10 +26,12 @@ use corosensei::{Coroutine, CoroutineResult, Yielder};
 
 pub use batch::{Batch, Status};
 
-use crate::client::{Client, Doorbell, Handle, Peer};
+use crate::client::{Client, Doorbell, Handle, Peer, Phase};
 use crate::clock::Clock;
+use crate::collections::table::NEVER;
 use crate::command::Context;
 use crate::config::Config;
+use crate::resp::Reply;
 use crate::script::{Host, Scripts};
 
 /// Address space only: pages become resident as deep recursion in a script reaches them.
@@ -36,6 +40,8 @@ const STACK_SIZE: usize = 64 << 20;
 pub enum Request {
     Batch(Batch),
     Tick,
+    /// Sees to the waiting clients whose time has come.
+    Alarm,
     /// Lets the script that overran go on.
     Resume,
     /// For what is rare and runs no script.
@@ -47,6 +53,8 @@ pub enum Response {
     Batch(Batch),
     /// How long until the next tick is due.
     Ticked(Duration),
+    /// How long until the next alarm is due, unless the alarm's doorbell rings first.
+    Alarmed(Option<Duration>),
     Visited,
     /// The request is held up by a script. Send others, and then [`Request::Resume`] for its response.
     Overrun,
@@ -67,6 +75,9 @@ pub struct Executor<'a> {
     last_client_id: u64,
     /// Clients that left while a script was running, perhaps on their behalf.
     departed: Vec<Handle>,
+    alarm_bell: Option<Arc<Doorbell>>,
+    /// When the next [`Request::Alarm`] is expected, in Unix milliseconds.
+    planned_alarm: i64,
 }
 
 impl Engine {
@@ -80,12 +91,12 @@ impl Engine {
                 scratch: Default::default(),
                 last_client_id: 0,
                 departed: Vec::new(),
+                alarm_bell: None,
+                planned_alarm: NEVER,
             };
             while !matches!(request, Request::Stop) {
                 let response = executor.handle(request);
-                while let Some(client) = executor.departed.pop() {
-                    executor.disconnect(client);
-                }
+                executor.reap_departed();
                 request = link.suspend(response);
             }
         });
@@ -124,6 +135,11 @@ impl Engine {
         })
     }
 
+    /// The bell rings when an alarm is needed earlier than the engine last said.
+    pub fn set_alarm_bell(&mut self, bell: Arc<Doorbell>) {
+        self.visit(|executor| executor.alarm_bell = Some(bell));
+    }
+
     pub fn disconnect(&mut self, client: Handle) {
         self.visit(move |executor| executor.disconnect(client));
     }
@@ -149,6 +165,7 @@ impl Executor<'_> {
                 Response::Batch(batch)
             }
             Request::Tick => Response::Ticked(self.tick()),
+            Request::Alarm => Response::Alarmed(self.sound_alarms()),
             Request::Visit(visit) => {
                 visit(self);
                 Response::Visited
@@ -167,7 +184,24 @@ impl Executor<'_> {
         if self.is_busy() && client == self.cx.caller {
             return self.departed.push(client);
         }
-        self.cx.watches.clear(&mut self.cx.clients.remove(client).watchlist);
+        let mut client = self.cx.clients.remove(client);
+        self.cx.watches.clear(&mut client.watchlist);
+        if let Phase::Waiting(ticket) = client.phase {
+            self.cx.waiters.remove(ticket);
+        }
+    }
+
+    #[inline]
+    fn reap_departed(&mut self) {
+        while let Some(client) = self.departed.pop() {
+            self.disconnect(client);
+        }
+    }
+
+    /// Makes commands run for another client, with its database and output. Returns the old three.
+    fn switch_caller(&mut self, (client, db, reply): (Handle, usize, Reply)) -> (Handle, usize, Reply) {
+        let cx = &mut self.cx;
+        (replace(&mut cx.caller, client), replace(&mut cx.db.selected, db), replace(&mut cx.reply, reply))
     }
 }
 
@@ -178,14 +212,13 @@ impl Host for Executor<'_> {
     }
 
     fn serve_others(&mut self) {
-        let (reply, caller, selected) =
-            (std::mem::take(&mut self.cx.reply), self.cx.caller, self.cx.db.selected);
+        let interrupted = self.switch_caller((self.cx.caller, self.cx.db.selected, Reply::default()));
         let mut request = self.link.suspend(Response::Overrun);
         while !matches!(request, Request::Resume) {
             let response = self.handle(request);
-            self.cx.caller = caller;
+            self.cx.caller = interrupted.0;
             request = self.link.suspend(response);
         }
-        (self.cx.reply, self.cx.db.selected) = (reply, selected);
+        self.switch_caller(interrupted);
     }
 }

@@ -41,6 +41,7 @@ impl TestEngine {
 
     /// Runs the timers once.
     pub fn tick(&mut self) {
+        self.engine.send(Request::Alarm);
         self.engine.send(Request::Tick);
     }
 

@@ -110,7 +110,7 @@ impl Effects {
         })
     }
 
-    pub(super) fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         size_of_val(&*self.list) + self.keys.len()
     }
 

@@ -181,10 +181,13 @@ impl Journal {
     }
 
     #[inline]
-    pub(super) fn deadline(&mut self, db: usize, key: &[u8], old: Option<i64>) {
-        if self.kept {
-            let at = self.push_strings(key, &[]);
-            self.records.push((db, Record::Deadline(at, old)));
+    pub(super) fn deadline(&mut self, db: usize, entry: &Entry) {
+        if self.records.len() >= SHORT_UNIT && !entry.is_large() {
+            // One copy serves however often a long unit moves the deadline.
+            self.copy(db, entry);
+        } else if self.kept {
+            let at = self.push_strings(entry.key(), &[]);
+            self.records.push((db, Record::Deadline(at, entry.deadline())));
         }
     }
 

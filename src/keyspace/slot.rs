@@ -80,7 +80,7 @@ impl<'a> Slot<'a> {
     #[inline]
     pub fn set_deadline(&mut self, deadline: Option<i64>, event: Event) {
         if let Ok(position) = self.place {
-            self.unit.journal.deadline(self.db, self.key, self.database.table[position].deadline());
+            self.unit.journal.deadline(self.db, &self.database.table[position]);
             self.database.set_deadline(position, deadline);
             self.unit.changed(self.db, self.key, event);
         }

@@ -57,6 +57,11 @@ impl<'a, T: Type> Writer<'a, T> {
         self.entry().view::<T>()
     }
 
+    /// Counts as a write, although the value stays as it is.
+    pub fn touch(&mut self) {
+        self.changed = true;
+    }
+
     /// Whether the key was missing when the guard was opened.
     pub fn is_new(&self) -> bool {
         self.origin == Origin::Created

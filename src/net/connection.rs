@@ -34,7 +34,7 @@ struct Connection<S> {
 }
 
 pub async fn serve(server: Rc<Server>, stream: impl AsyncRead + AsyncWrite + Unpin, peer: Peer) {
-    let doorbell = poll_fn(|task| Poll::Ready(Doorbell::new(task.waker().clone()))).await;
+    let doorbell = super::doorbell().await;
     let client = server.engine.borrow_mut().connect(peer, doorbell.clone());
     let batch = Batch { client, ..Batch::default() };
     let mut connection =

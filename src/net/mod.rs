@@ -5,12 +5,17 @@ mod connection;
 mod listener;
 
 use std::cell::RefCell;
+use std::future::poll_fn;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 use tokio::task::{LocalSet, spawn_local};
 
+use crate::client::Doorbell;
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::engine::{Engine, Request, Response};
@@ -60,6 +65,7 @@ async fn run(config: Config) -> Result<(), String> {
         spawn_local(listener::accept(server.clone(), listener));
     }
     spawn_local(tick(server.clone()));
+    spawn_local(alarm(server.clone()));
     tracing::info!("Ready to accept connections");
     let cause = tokio::select! {
         _ = terminate.recv() => "SIGTERM",
@@ -68,6 +74,21 @@ async fn run(config: Config) -> Result<(), String> {
     };
     tracing::info!("Stopped by {cause}");
     Ok(())
+}
+
+/// A doorbell that wakes the current task.
+async fn doorbell() -> Arc<Doorbell> {
+    poll_fn(|task| Poll::Ready(Doorbell::new(task.waker().clone()))).await
+}
+
+async fn alarm(server: Rc<Server>) {
+    let bell = doorbell().await;
+    server.engine.borrow_mut().set_alarm_bell(bell.clone());
+    while let Response::Alarmed(pause) = server.ask(Request::Alarm).await {
+        let rung = poll_fn(|_| if bell.answer() { Poll::Ready(()) } else { Poll::Pending });
+        // Ringing and running out of time call for the same next step.
+        let _ = tokio::time::timeout(pause.unwrap_or(Duration::MAX), rung).await;
+    }
 }
 
 async fn tick(server: Rc<Server>) {

@@ -59,7 +59,7 @@ impl Digits {
         Self::from_text(itoa::Buffer::new().format(value))
     }
 
-    /// Whole numbers have no fraction. Others have the digits that read back as the same double.
+    /// Whole numbers have no fraction. Others have the fewest digits that read back as the same double.
     #[inline]
     pub fn float(value: f64) -> Self {
         let whole = value as i64;
@@ -78,8 +78,7 @@ impl Digits {
             out.push(if value == 0.0 { b"0" } else { b"inf" });
             return out;
         }
-        // Grisu2, as in Redis: an algorithm that is always shortest would now and then print other digits.
-        let mut buffer = dtoa::Buffer::new();
+        let mut buffer = ryu::Buffer::new();
         let text = buffer.format_finite(value.abs());
         let (mantissa, power) = text.split_once('e').unwrap_or((text, "0"));
         let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
@@ -175,6 +174,7 @@ mod tests {
             (0.000001, "0.000001"),
             (1.5e-7, "1.5e-7"),
             (1234.5678, "1234.5678"),
+            (700000000.0 / 3.0, "2.3333333333333334e+8"),
             (12345.1234567, "1.23451234567e+4"),
             (f64::NEG_INFINITY, "-inf"),
         ];

@@ -9,7 +9,6 @@ use super::failure::{push_error_table, raise};
 use super::lua::{Frame, GLOBALS, Return, Service};
 use super::sandbox::Purpose;
 
-const VERSION: &str = "7.4.0";
 const VERSION_NUMBER: u32 = 0x07_04_00;
 
 /// A SHA-1 in lower-case hexadecimal, as scripts are named.
@@ -33,7 +32,7 @@ fn push_common_api(frame: &mut Frame, fields: usize) {
     frame.push_table(0, fields);
     set_constants(frame, &[("LOG_DEBUG", 0), ("LOG_VERBOSE", 1), ("LOG_NOTICE", 2), ("LOG_WARNING", 3)]);
     set_constants(frame, &[("REDIS_VERSION_NUM", VERSION_NUMBER)]);
-    frame.push_bytes(VERSION);
+    frame.push_bytes(crate::REDIS_VERSION);
     frame.set_field(-2, "REDIS_VERSION");
     frame.set_native(-1, "log", log);
 }
@@ -57,6 +56,7 @@ pub fn push_runtime_api(frame: &mut Frame, purpose: Purpose) {
     frame.set_native(-1, "setresp", |frame| frame.ask(Service::SetProtocol));
     frame.set_native(-1, "set_repl", |frame| frame.ask(Service::SetReplication));
     frame.set_native(-1, "acl_check_cmd", |frame| frame.ask(Service::CheckAcl));
+    frame.set_native(-1, "retry", |frame| frame.ask(Service::Retry));
     frame.set_native(-1, "sha1hex", sha1hex);
     frame.set_native(-1, "error_reply", error_reply);
     frame.set_native(-1, "status_reply", status_reply);

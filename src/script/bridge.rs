@@ -13,7 +13,8 @@ use super::lua::{Abort, Frame, Return, Service, Supervisor};
 use super::run::Invocation;
 use super::sandbox::Fixtures;
 use super::to_lua::push_reply;
-use crate::command::scripting::Overrun;
+use super::undo::Undo;
+use crate::command::scripting::{Kill, Overrun};
 use crate::command::{self, Args, Command, Error, Refusal};
 use crate::number::Digits;
 use crate::resp::Protocol;
@@ -30,8 +31,10 @@ pub struct Bridge<'a> {
     started: u64,
     /// The reading of the clock at which other clients are next served.
     next_turn: u64,
-    /// Whether a write command was called, even one that changed nothing.
-    wrote: bool,
+    /// The reading at which `script-timeout` passes.
+    deadline: u64,
+    undo: Undo,
+    commands: u64,
 }
 
 impl<'a> Bridge<'a> {
@@ -44,36 +47,45 @@ impl<'a> Bridge<'a> {
     ) -> Self {
         let cx = host.cx();
         let started = cx.clock.last();
-        let next_turn = match cx.config.busy_reply_threshold {
+        let after = |milliseconds: u64| match milliseconds {
             0 => u64::MAX,
-            milliseconds => started.saturating_add(milliseconds.saturating_mul(1_000_000)),
+            _ => started.saturating_add(milliseconds.saturating_mul(1_000_000)),
         };
-        Self { host, fixtures, call, protocol, started, next_turn, wrote: false }
+        let (next_turn, deadline) = (after(cx.config.busy_reply_threshold), after(cx.config.script_timeout));
+        let undo = Undo::begin(cx, call.flags);
+        cx.scripting.is_running = true;
+        Self { host, fixtures, call, protocol, started, next_turn, deadline, undo, commands: 0 }
     }
 
+    /// Returns the state of undo, and how many commands were called.
     #[inline]
-    pub fn finish(self) {
+    pub fn finish(self) -> (Undo, u64) {
         let cx = self.host.cx();
         cx.db.unit.log.muted = false;
         cx.scripting.overrun = None;
+        cx.scripting.is_running = false;
+        (self.undo, self.commands)
     }
 
     /// Shows the script to other clients, lets them have a turn, and sees whether one of them ended it.
     #[cold]
     fn serve_others(&mut self) -> Result<(), Abort> {
-        let (call, started) = (self.call, self.started);
+        let (call, started, can_undo) = (self.call, self.started, self.undo.is_possible(self.host.cx()));
         let overrun = self.host.cx().scripting.overrun.get_or_insert_with(|| {
             tracing::warn!("{} is still running past busy-reply-threshold", call.name.escape_ascii());
             let command = call.command.iter().map(|word| word.to_vec()).collect();
             let (purpose, name) = (call.purpose, call.name.to_vec());
-            Box::new(Overrun { purpose, name, command, started, wrote: false, killed: false })
+            Box::new(Overrun { purpose, name, command, started, wrote: false, can_undo, kill: None })
         });
-        overrun.wrote = self.wrote;
+        (overrun.wrote, overrun.can_undo) = (self.undo.wrote, can_undo);
         self.host.serve_others();
         let cx = self.host.cx();
         self.next_turn = cx.clock.read() + TURN_NS;
-        let killed = cx.scripting.overrun.as_ref().is_some_and(|overrun| overrun.killed);
-        if killed || cx.stopping { Err(Abort::Killed) } else { Ok(()) }
+        match cx.scripting.overrun.as_ref().and_then(|overrun| overrun.kill) {
+            Some(Kill::Plain) => Err(Abort::Killed),
+            Some(Kill::Rollback) => Err(Abort::KilledWithRollback),
+            None => Ok(()),
+        }
     }
 
     /// `redis.call` and `redis.pcall`, which differ only in how they hand over an error.
@@ -82,8 +94,12 @@ impl<'a> Bridge<'a> {
         let outcome = with_words(frame, |words| self.execute(words));
         let cx = self.host.cx();
         // Each command reads the clock anyway, so even a few slow ones notice an overrun.
-        if cx.clock.last() >= self.next_turn {
+        if cx.clock.last() >= self.next_turn.min(self.deadline) {
             frame.spend(usize::MAX);
+        }
+        if let Err(reason) = self.undo.after_command(cx) {
+            cx.reply.bytes.clear();
+            return Err(frame.abort(reason));
         }
         let error = match outcome {
             Ok(Ok(())) => {
@@ -110,7 +126,10 @@ impl<'a> Bridge<'a> {
         let cx = self.host.cx();
         match admitted {
             Ok(command) => {
-                self.wrote |= command.is(command::Flags::WRITE);
+                if command.is(command::Flags::WRITE) {
+                    self.undo.before_write(cx);
+                }
+                self.commands += 1;
                 cx.reply.protocol = self.protocol.get();
                 cx.call(command, Args(words)).map(drop)
             }
@@ -137,7 +156,29 @@ impl<'a> Bridge<'a> {
         {
             return Err((Some(command), "ERR Write commands are not allowed from read-only scripts."));
         }
+        if command.is(command::Flags::FINAL) && self.undo.is_asked {
+            return Err((
+                Some(command),
+                "ERR This command cannot be undone, so it is not allowed where rollback was asked for",
+            ));
+        }
         Ok(command)
+    }
+
+    /// The timeout of a call to `redis.retry` that can be honoured.
+    fn retry_timeout(&mut self, frame: &Frame) -> Result<i64, &'static str> {
+        let timeout =
+            (frame.arg_count() == 1).then(|| frame.to_number(1)).flatten().filter(|&timeout| timeout >= 0.0);
+        let timeout =
+            timeout.ok_or("ERR redis.retry() requires a timeout in milliseconds, or 0 for none.")?.ceil();
+        let cx = self.host.cx();
+        if timeout == 0.0 && self.call.key_count == 0 && !cx.client().session.transaction.open {
+            return Err("ERR redis.retry() with no keys and no timeout would wait for ever.");
+        }
+        if !self.undo.is_possible(cx) {
+            return Err("ERR redis.retry() cannot undo this script's writes: see 'journal-max-memory'.");
+        }
+        Ok(timeout as i64)
     }
 
     fn set_protocol(&self, frame: &Frame) -> Result<usize, &'static str> {
@@ -161,7 +202,15 @@ impl<'a> Bridge<'a> {
 
 impl Supervisor for Bridge<'_> {
     fn poll(&mut self) -> Result<(), Abort> {
-        if self.host.cx().clock.read() < self.next_turn { Ok(()) } else { self.serve_others() }
+        let cx = self.host.cx();
+        let now = cx.clock.read();
+        if now >= self.deadline {
+            if self.undo.is_possible(cx) {
+                return Err(Abort::TimedOut);
+            }
+            self.deadline = u64::MAX;
+        }
+        if now < self.next_turn { Ok(()) } else { self.serve_others() }
     }
 
     fn serve(&mut self, service: Service, frame: &mut Frame) -> Return {
@@ -172,6 +221,10 @@ impl Supervisor for Bridge<'_> {
             Service::SetProtocol => self.set_protocol(frame),
             Service::SetReplication => self.set_replication(frame),
             Service::CheckAcl => check_acl(frame),
+            Service::Retry => match self.retry_timeout(frame) {
+                Ok(timeout) => return Err(frame.abort(Abort::Retry(timeout))),
+                Err(text) => Err(text),
+            },
             Service::RegisterFunction => {
                 Err("ERR redis.register_function can only be called on FUNCTION LOAD command")
             }

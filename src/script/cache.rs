@@ -3,6 +3,7 @@
 //! SCRIPT LOAD pins a script until the next flush. Of those that only EVAL has seen, the 500 most recently
 //! used are kept, so a client that puts values into the source cannot fill memory.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use foldhash::HashMap;
@@ -13,6 +14,7 @@ use super::failure::Failure;
 use super::flags::{Flags, read_script_header};
 use super::lua::{Ref, Unsupervised};
 use super::sandbox::{Purpose, Sandbox};
+use super::stats::ScriptStats;
 
 const MAX_UNPINNED: usize = 500;
 
@@ -20,6 +22,7 @@ pub struct Script {
     pub sha: Sha,
     pub function: Ref,
     pub flags: Flags,
+    pub stats: RefCell<ScriptStats>,
     source: Rc<[u8]>,
     last_use: u64,
 }
@@ -52,6 +55,10 @@ impl Default for Cache {
 impl Cache {
     pub fn len(&self) -> usize {
         self.scripts.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Script> {
+        self.scripts.iter().map(|(_, script)| script)
     }
 
     pub fn heap_size(&self) -> usize {
@@ -97,6 +104,7 @@ impl Cache {
             sha,
             function,
             flags,
+            stats: RefCell::default(),
             source: source.clone(),
             last_use: self.uses + 1,
         });

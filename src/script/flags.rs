@@ -12,17 +12,19 @@ bitflags! {
         const ALLOW_STALE = 1 << 2;
         const NO_CLUSTER = 1 << 3;
         const ALLOW_CROSS_SLOT_KEYS = 1 << 4;
+        const ROLLBACK = 1 << 5;
         /// A script with no `#!` line: whether it writes is found out as it runs.
         const UNDECLARED = 1 << 7;
     }
 }
 
-const NAMES: [(&str, Flags); 5] = [
+const NAMES: [(&str, Flags); 6] = [
     ("no-writes", Flags::NO_WRITES),
     ("allow-oom", Flags::ALLOW_OOM),
     ("allow-stale", Flags::ALLOW_STALE),
     ("no-cluster", Flags::NO_CLUSTER),
     ("allow-cross-slot-keys", Flags::ALLOW_CROSS_SLOT_KEYS),
+    ("rollback", Flags::ROLLBACK),
 ];
 
 impl Flags {

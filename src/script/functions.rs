@@ -43,6 +43,10 @@ impl Functions {
         self.functions.len()
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Function> {
+        self.libraries.values().flat_map(|library| &library.members).map(|key| &self.functions[key])
+    }
+
     pub fn heap_size(&self) -> usize {
         self.sandbox.lua.heap_size()
     }

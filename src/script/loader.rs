@@ -1,5 +1,6 @@
 //! Runs a library's top-level code, and collects what it passes to `redis.register_function`.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -7,6 +8,7 @@ use super::failure::{Failure, OUT_OF_MEMORY, raise};
 use super::flags::{BAD_NAME, Flags, is_valid_name};
 use super::lua::{Abort, Cursor, Frame, Index, Kind, Ref, Return, Service, Supervisor, Unsupervised};
 use super::sandbox::Sandbox;
+use super::stats::ScriptStats;
 
 /// Loading cannot be killed and serves nobody meanwhile, so it gets little time.
 const TIME_LIMIT: Duration = Duration::from_millis(500);
@@ -16,6 +18,7 @@ pub struct Function {
     pub description: Option<Vec<u8>>,
     pub flags: Flags,
     pub callback: Ref,
+    pub stats: RefCell<ScriptStats>,
 }
 
 /// Functions by their name in lower case.
@@ -101,7 +104,10 @@ impl Loader {
         }
         frame.spend(name.len() + description.as_ref().map_or(0, Vec::len));
         frame.push_copy(callback);
-        self.functions.insert(key, Function { name, description, flags, callback: frame.pop_ref() });
+        self.functions.insert(
+            key,
+            Function { name, description, flags, callback: frame.pop_ref(), stats: RefCell::default() },
+        );
         Ok(())
     }
 }

@@ -17,12 +17,14 @@ mod lua;
 mod random;
 mod run;
 mod sandbox;
+mod stats;
 #[cfg(test)]
 mod testing;
 #[cfg(test)]
 mod tests;
 mod to_lua;
 mod to_resp;
+mod undo;
 
 use cache::{Cache, ScriptId};
 use failure::Failure;
@@ -30,8 +32,8 @@ use functions::Functions;
 use run::Invocation;
 use sandbox::Purpose;
 
-use crate::command::{self, Args, Context, Error, Outcome, ScriptRequest};
-use crate::resp::{Replied, Reply};
+use crate::command::{Args, Context, Error, Outcome, ScriptRequest};
+use crate::resp::Reply;
 
 const NO_SCRIPT: Error = Error::Fixed("NOSCRIPT No matching script. Please use EVAL.");
 
@@ -58,6 +60,7 @@ impl Scripts {
         Self::default()
     }
 
+    /// Ends with a reading of the clock.
     pub fn run(&mut self, host: &mut dyn Host, request: ScriptRequest, args: Args) -> Outcome {
         use ScriptRequest::*;
         let outcome = match request {
@@ -67,12 +70,18 @@ impl Scripts {
             ScriptLoad => self.script_load(host.cx(), args),
             ScriptExists => self.script_exists(host.cx(), args),
             ScriptFlush => self.script_flush(host.cx(), args),
+            ScriptStats => self.script_stats(host.cx(), args),
             FunctionLoad => self.function_load(host.cx(), args),
             FunctionList => self.function_list(host.cx(), args),
             FunctionDelete => self.function_delete(host.cx(), args),
             FunctionFlush => self.function_flush(host.cx(), args),
         };
-        let census = &mut host.cx().scripting.census;
+        let cx = host.cx();
+        // A run that succeeds has just read it.
+        if outcome.is_err() || !request.runs_code() {
+            cx.clock.read();
+        }
+        let census = &mut cx.scripting.census;
         (census.cached_scripts, census.eval_memory) =
             self.cache.as_ref().map_or((0, 0), |cache| (cache.len(), cache.heap_size()));
         (census.libraries, census.functions, census.functions_memory) = self
@@ -117,6 +126,7 @@ impl Scripts {
             name: &function.name,
             function: function.callback,
             flags: function.flags,
+            stats: &function.stats,
             read_only,
             command: args.0,
             key_count: key_count(
@@ -125,7 +135,6 @@ impl Scripts {
             )?,
         };
         run::run(host, sandbox, &mut self.scratch, &call)
-            .map_or_else(|it| fail(host.cx(), args, it), |()| Ok(Replied))
     }
 
     /// SCRIPT LOAD script
@@ -152,6 +161,27 @@ impl Scripts {
         }
         self.cache = None;
         Ok(cx.reply.ok())
+    }
+
+    /// SCRIPT STATS [RESET]
+    fn script_stats(&self, cx: &mut Context, args: Args) -> Outcome {
+        let scripts = self.cache.iter().flat_map(Cache::iter).map(|it| (&it.sha[..], "script", &it.stats));
+        let functions =
+            self.functions.iter().flat_map(Functions::iter).map(|it| (&it.name[..], "function", &it.stats));
+        let all = scripts.chain(functions).filter(|(_, _, stats)| stats.borrow().times.len() > 0);
+        match args.rest(2) {
+            [] => {
+                let header = cx.reply.defer();
+                let len =
+                    all.map(|(name, kind, stats)| stats.borrow().describe(&mut cx.reply, name, kind)).count();
+                Ok(cx.reply.finish(header, |reply| reply.array(len)))
+            }
+            [word] if word.eq_ignore_ascii_case(b"RESET") => {
+                all.for_each(|(_, _, stats)| drop(stats.take()));
+                Ok(cx.reply.ok())
+            }
+            _ => Err(Error::Syntax),
+        }
     }
 
     /// FUNCTION LOAD [REPLACE] function-code
@@ -225,29 +255,17 @@ fn run_script(
         name,
         function,
         flags,
+        stats: &script.stats,
         read_only,
         command: args.0,
         key_count,
     };
-    run::run(host, sandbox, scratch, &call).map_or_else(|it| fail(host.cx(), args, it), |()| Ok(Replied))
-}
-
-/// An error that is returned gets counted by its code, so a command's error, which was counted when the
-/// command failed, is replied here instead.
-#[cold]
-fn fail(cx: &mut Context, args: Args, failure: Failure) -> Outcome {
-    match command::lookup(&args) {
-        Ok(command) if failure.counted => {
-            cx.stats.commands[command.id].failed += 1;
-            Ok(cx.reply.error(failure.text))
-        }
-        _ => Err(failure.into()),
-    }
+    run::run(host, sandbox, scratch, &call)
 }
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
-        Self::Text(failure.text.into())
+        if failure.counted { Self::Counted(failure.text.into()) } else { Self::Text(failure.text.into()) }
     }
 }
 

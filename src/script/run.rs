@@ -3,7 +3,7 @@
 //! The caller's reply is set aside for the run, and the commands that the script calls write into a scratch
 //! one. The caller's protocol and selected database are as they were afterwards, however the run ends.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::mem;
 
 use super::Host;
@@ -13,8 +13,11 @@ use super::flags::Flags;
 use super::lua::{Abort, Frame, Raise, Ref};
 use super::random;
 use super::sandbox::{Fixtures, Purpose, Sandbox};
+use super::stats::ScriptStats;
 use super::to_resp::Writer;
-use crate::resp::{Protocol, Reply};
+use crate::client::{Wait, Wake};
+use crate::command::{Context, Error, Outcome};
+use crate::resp::{Protocol, Replied, Reply};
 
 /// A scratch reply that has grown past this is not kept for the next run.
 const KEPT_SCRATCH: usize = 64 * 1024;
@@ -25,6 +28,7 @@ pub struct Invocation<'a> {
     pub name: &'a [u8],
     pub function: Ref,
     pub flags: Flags,
+    pub stats: &'a RefCell<ScriptStats>,
     /// Whether it was called through an `_RO` command.
     pub read_only: bool,
     /// The whole command, which ends in the keys and arguments.
@@ -33,17 +37,12 @@ pub struct Invocation<'a> {
 }
 
 #[inline]
-pub fn run(
-    host: &mut dyn Host,
-    sandbox: &mut Sandbox,
-    scratch: &mut Reply,
-    call: &Invocation,
-) -> Result<(), Failure> {
+pub fn run(host: &mut dyn Host, sandbox: &mut Sandbox, scratch: &mut Reply, call: &Invocation) -> Outcome {
     if call.read_only && !call.flags.intersects(Flags::NO_WRITES | Flags::UNDECLARED) {
-        return Err(Failure::new("ERR Can not execute a script with write flag using *_ro command."));
+        return Err(Error::Fixed("ERR Can not execute a script with write flag using *_ro command."));
     }
     let cx = host.cx();
-    let (database, memory_limit) = (cx.db.selected, super::memory_limit(cx));
+    let (database, memory_limit, started) = (cx.db.selected, super::memory_limit(cx), cx.clock.last());
     mem::swap(&mut cx.reply, scratch);
     let reply = &mut *scratch;
 
@@ -54,11 +53,11 @@ pub fn run(
         let returned = execute(frame, fixtures, call);
         let writer = Writer::new(reply, fixtures, protocol.get() == Protocol::Resp3);
         match returned.and_then(|()| writer.write(frame)) {
-            Ok(error) => error.map_or(Ok(()), Err),
-            Err(_) => Err(explain(frame, fixtures, call)),
+            Ok(error) => error.map_or(Ok(()), |failure| Err((failure, None))),
+            Err(_) => Err((explain(frame, fixtures, call), frame.aborted())),
         }
     });
-    bridge.finish();
+    let (undo, commands) = bridge.finish();
 
     let cx = host.cx();
     mem::swap(&mut cx.reply, scratch);
@@ -66,7 +65,36 @@ pub fn run(
     if scratch.bytes.capacity() > KEPT_SCRATCH {
         *scratch = Reply::default();
     }
-    result
+
+    let must_undo = match &result {
+        Ok(()) => false,
+        // A plain kill leaves what the script has published, as in Redis.
+        Err((_, None | Some(Abort::Killed))) => undo.is_asked,
+        Err(_) => true,
+    };
+    let is_undone = undo.finish(cx, must_undo);
+    let stats = &mut *call.stats.borrow_mut();
+    stats.record(cx.clock.read() - started);
+    stats.commands += commands;
+    match result {
+        Ok(()) => Ok(Replied),
+        Err((_, Some(Abort::Retry(timeout)))) => {
+            stats.retries += 1;
+            Ok(wait_for_keys(cx, call, timeout))
+        }
+        Err((failure, _)) => {
+            stats.errors += 1;
+            stats.rollbacks += u64::from(is_undone);
+            cx.stats.scripts_rolled_back += u64::from(is_undone);
+            Err(failure.into())
+        }
+    }
+}
+
+#[cold]
+fn wait_for_keys(cx: &mut Context, call: &Invocation, timeout: i64) -> Replied {
+    let keys = call.command[3..][..call.key_count].iter().map(|key| key.to_vec()).collect();
+    cx.wait_for(Wait { keys, wake: Wake::Change, timeout, on_timeout: Reply::null })
 }
 
 /// Leaves what the code returned on top of the stack.
@@ -111,8 +139,10 @@ fn push_strings(frame: &mut Frame, strings: &[&[u8]]) {
 fn explain(frame: &mut Frame, fixtures: &Fixtures, call: &Invocation) -> Failure {
     let text = match frame.aborted() {
         None => return Failure::from_handler(frame, call.name),
-        Some(Abort::Killed) => "ERR Script killed by user with SCRIPT KILL...",
-        Some(Abort::TimedOut) => "ERR Script ran out of time.",
+        Some(Abort::Retry(_)) => return Failure::new(""),
+        Some(Abort::Killed | Abort::KilledWithRollback) => "ERR Script killed by user with SCRIPT KILL...",
+        Some(Abort::JournalFull) => crate::command::JOURNAL_FULL,
+        Some(Abort::TimedOut) => "ERR Script ran for longer than 'script-timeout' allows.",
         Some(Abort::OutOfMemory) => {
             // What the script hoarded in KEYS or ARGV would otherwise stay until the next run.
             frame.push_ref(fixtures.globals);

@@ -64,3 +64,32 @@ fn a_script_that_has_written_refuses_a_plain_kill_but_not_shutdown_nosave() {
     runner.expect_closed();
     assert!(server.wait_for_exit().success());
 }
+
+#[test]
+fn a_script_that_deletes_keys_and_loops_is_killed_with_every_key_back_and_no_client_dropped() {
+    let server = Server::start(&LIMIT);
+    let mut bystander = server.connect();
+    for key in 0..1000 {
+        bystander.run::<()>(&format!("SET {key} {key}"));
+    }
+    let source = "for i = 0, 499 do redis.call(\"DEL\", i) end redis.call(\"FLUSHALL\") while true do end";
+    let (mut runner, mut other) = overrun(&server, &format!("EVAL '{source}' 0"));
+    assert_eq!(other.ask("SCRIPT KILL ROLLBACK"), "+OK");
+    assert!(runner.read_line().starts_with("-ERR Script killed by user"));
+    assert!((0..1000).all(|key| bystander.run::<i64>(&format!("GET {key}")) == key));
+    assert_eq!((runner.ask("PING"), other.ask("DBSIZE")), ("+PONG".into(), ":1000".into()));
+}
+
+#[test]
+fn a_script_that_allocates_without_end_gets_an_error_and_the_server_lives() {
+    let server = Server::start(&["--script-max-memory", "32mb"]);
+    let mut socket = server.socket();
+    for hoard in ["local s = \"x\" while true do s = s .. s end", "local t = {} while true do t = {t} end"] {
+        let answer = socket.ask(&format!("EVAL 'redis.call(\"SET\", \"k\", 1) {hoard}' 0"));
+        assert!(
+            answer.starts_with("-ERR Script used more memory than 'script-max-memory' allows"),
+            "{answer}"
+        );
+        assert_eq!(socket.ask("EVAL 'return redis.call(\"DBSIZE\")' 0"), ":0");
+    }
+}

@@ -97,3 +97,58 @@ fn a_delayed_queue_gives_each_due_job_to_one_worker() {
     taken.sort_unstable();
     assert!(taken.into_iter().eq(0..100));
 }
+
+#[test]
+fn a_hundred_clients_each_get_the_blocking_lock_once() {
+    let server = Server::start(&[]);
+    server.in_parallel(100, |number, client| {
+        assert_eq!(
+            client.script::<String>(example!("blocking_lock"), "lock", &format!("{number} 600000 0")),
+            "OK"
+        );
+        let turns = client.run::<Option<i64>>("GET turns").unwrap_or(0);
+        client.run::<()>(&format!("SET turns {}", turns + 1));
+        assert_eq!(client.script::<i64>(example!("lock_release"), "lock", &number.to_string()), 1);
+    });
+    assert_eq!(server.connect().run::<i64>("GET turns"), 100);
+}
+
+#[test]
+fn a_blocking_lock_passes_on_when_its_lease_ends_and_a_wait_can_run_out() {
+    let server = Server::start(&[]);
+    let mut client = server.connect();
+    let mut take = |arguments| client.script::<Option<String>>(example!("blocking_lock"), "lock", arguments);
+    assert!(take("crashed 30 0").is_some() && take("next 600000 0").is_some() && take("late 1 20").is_none());
+}
+
+#[test]
+fn a_semaphore_never_has_more_holders_than_permits() {
+    let server = Server::start(&[]);
+    server.in_parallel(20, |number, client| {
+        for _ in 0..10 {
+            assert!(client.script::<i64>(example!("semaphore"), "permits", &format!("{number} 3 0")) <= 3);
+            assert!(client.run::<i64>("INCR inside") <= 3);
+            client.run::<()>("DECR inside");
+            assert_eq!(client.run::<i64>(&format!("SREM permits {number}")), 1);
+        }
+    });
+}
+
+#[test]
+fn a_bounded_queue_delivers_everything_and_stays_within_its_capacity() {
+    let server = Server::start(&[]);
+    server.connect().call::<()>(&["FUNCTION", "LOAD", example!("bounded_queue")]);
+    let taken = server.in_parallel(10, |number, client| {
+        let mut step = |item| {
+            if number >= 5 {
+                return Some(client.run::<usize>("FCALL bounded_take 1 work 0"));
+            }
+            assert!(client.run::<i64>(&format!("FCALL bounded_put 1 work {} 2 0", number * 40 + item)) <= 2);
+            None
+        };
+        (0..40).filter_map(&mut step).collect::<Vec<_>>()
+    });
+    let mut taken = taken.concat();
+    taken.sort_unstable();
+    assert!(taken.into_iter().eq(0..200));
+}

@@ -29,7 +29,8 @@ fn redis_cli_evaluates_a_file_and_pipes_commands() {
     let report = run(&server, "redis-cli", "--pipe", "INCR stock\r\n".repeat(50_000).as_bytes());
     assert!(report.contains("errors: 0, replies: 50000"), "{report}");
     assert_eq!(run(&server, "redis-cli", "--eval examples/stock.lua stock , 3", b""), "49997\n");
-    assert!(run(&server, "redis-cli", "", b"help getex\n").contains("key [EX seconds|PX milliseconds|"));
+    let help = run(&server, "redis-cli", "help getex", b"");
+    assert!(help.contains("key [EX seconds|PX milliseconds|"), "{help}");
 }
 
 #[test]

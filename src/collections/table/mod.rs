@@ -11,8 +11,10 @@ mod tests;
 
 use std::hash::{BuildHasher, Hasher};
 use std::ops::{Index, IndexMut};
+use std::sync::LazyLock;
 
-use foldhash::quality::RandomState;
+use foldhash::SharedSeed;
+use foldhash::quality::SeedableRandomState;
 
 use crate::memory;
 use segment::{MOST_SLOTS, Segment};
@@ -21,6 +23,11 @@ use segment::{MOST_SLOTS, Segment};
 pub const NEVER: i64 = i64::MAX;
 /// Cursors drop this many bits of the hash, to be exact in clients that hold them as doubles.
 const CURSOR_SHIFT: u32 = 12;
+
+/// Keeps clients from choosing keys that collide. Tests fix it, so that their seeds decide everything.
+static SECRET: LazyLock<SharedSeed> = LazyLock::new(|| {
+    SharedSeed::from_u64(if cfg!(test) { 0 } else { std::hash::RandomState::new().hash_one(()) })
+});
 
 /// What a table holds: one pointer with 16 spare bits, such as a wrapped [`memory::Blob`].
 pub trait Item {
@@ -65,13 +72,14 @@ pub struct Table<T> {
     widest: usize,
     /// Seeded for each table: with a shared order, copying one table into another would crowd each
     /// segment in turn.
-    hasher: RandomState,
+    hasher: SeedableRandomState,
 }
 
 impl<T: Item> Default for Table<T> {
     fn default() -> Self {
         let (directory, segments) = (vec![0], vec![Segment::new(0, 0)]);
-        Self { directory, segments, depth: 0, len: 0, widest: 0, hasher: RandomState::default() }
+        let hasher = SeedableRandomState::with_seed(fastrand::u64(..), &SECRET);
+        Self { directory, segments, depth: 0, len: 0, widest: 0, hasher }
     }
 }
 

@@ -46,8 +46,12 @@ pub type Return = Result<usize, Raise>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Abort {
     Killed,
+    KilledWithRollback,
     TimedOut,
     OutOfMemory,
+    JournalFull,
+    /// `redis.retry`, with its timeout in milliseconds.
+    Retry(i64),
 }
 
 /// The parts of the `redis` table that need the server.
@@ -58,6 +62,7 @@ pub enum Service {
     SetProtocol,
     SetReplication,
     CheckAcl,
+    Retry,
     RegisterFunction,
 }
 

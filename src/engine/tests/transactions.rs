@@ -1,5 +1,5 @@
-use super::Status;
-use super::testing::TestEngine;
+use crate::engine::Status;
+use crate::engine::testing::TestEngine;
 
 /// Whether a transaction that watches `k` still runs after `interfere`.
 fn survives(setup: &[&str], interfere: impl FnOnce(&mut TestEngine)) -> bool {

@@ -1,0 +1,103 @@
+//! Random commands, built from the syntax in their table rows, that tend to hit the [`super::dataset`].
+
+use fastrand::Rng;
+
+use super::dataset;
+use crate::command::syntax::{self, Argument, Shape, ValueType};
+use crate::command::{self, Command, Flags};
+use crate::engine::testing::START_MS;
+use crate::value::Kind;
+
+pub type Words = Vec<Vec<u8>>;
+
+/// Every command that can change the data.
+pub fn write_commands() -> Vec<&'static Command> {
+    command::all().iter().filter(|command| command.is(Flags::WRITE) && !command.is(Flags::FINAL)).collect()
+}
+
+pub struct Generator {
+    pub random: Rng,
+}
+
+/// One command in the making.
+struct Draft {
+    words: Words,
+    /// The kind of value that its keys should hold, if it has one.
+    kind: Option<Kind>,
+    /// How often the next repeated argument must repeat, if a count came before it.
+    announced: Option<usize>,
+}
+
+impl Generator {
+    pub fn new(seed: u64) -> Self {
+        Self { random: Rng::with_seed(seed) }
+    }
+
+    fn pick(&mut self, choices: &[&str]) -> String {
+        choices[self.random.usize(..choices.len())].into()
+    }
+
+    pub fn command(&mut self, command: &Command) -> Words {
+        let group = command.group.names().0;
+        let kind = Kind::ALL
+            .into_iter()
+            .find(|kind| kind.name() == group || (*kind, group) == (Kind::ZSet, "sorted-set"));
+        let words = command.name.split('|').map(|word| word.as_bytes().to_vec()).collect();
+        let mut draft = Draft { words, kind, announced: None };
+        self.sequence(&syntax::parse(command.syntax), &mut draft);
+        draft.words
+    }
+
+    fn sequence(&mut self, arguments: &[Argument], draft: &mut Draft) {
+        for argument in arguments {
+            if argument.optional && self.random.u8(..3) > 0 {
+                continue;
+            }
+            let times =
+                if argument.repeated { draft.announced.take().unwrap_or(self.random.usize(1..4)) } else { 1 };
+            for _ in 0..times {
+                match &argument.shape {
+                    Shape::Keyword(word) => draft.words.push(word.as_bytes().to_vec()),
+                    Shape::Sequence(parts) => self.sequence(parts, draft),
+                    Shape::Choice(parts) => {
+                        let chosen = self.random.usize(..parts.len());
+self.sequence(&parts[chosen..=chosen], draft);
+                    }
+                    Shape::Value(kind, name) => {
+                        let word = self.value(*kind, name, draft);
+                        draft.words.push(word.into_bytes());
+                    }
+                }
+            }
+        }
+    }
+
+    fn value(&mut self, kind: ValueType, name: &str, draft: &mut Draft) -> String {
+        let by_name = draft.words.iter().any(|word| word.ends_with(b"lex"));
+        match (kind, name) {
+            (ValueType::Key, _) => dataset::key(&mut self.random, draft.kind),
+            (ValueType::Integer, _) if name.starts_with("num") => {
+                draft.announced.insert(self.random.usize(1..4)).to_string()
+            }
+            (ValueType::Integer, "unix-time-seconds") => {
+                (START_MS / 1000 + self.random.i64(-50..500)).to_string()
+            }
+            (ValueType::Integer, "unix-time-milliseconds") => {
+                (START_MS + self.random.i64(-5000..50_000)).to_string()
+            }
+            (ValueType::Integer, "db" | "destination-db" | "index1" | "index2") => self.pick(&["0", "1"]),
+            (ValueType::Integer, _) => {
+                self.pick(&["-700", "-2", "-1", "0", "0", "1", "1", "2", "3", "5", "300", "5000"])
+            }
+            (_, "min" | "max") if by_name => self.pick(&["-", "+", "[e1", "(e3", "[e5", "(e599"]),
+            (_, "min" | "max") => self.pick(&["-inf", "+inf", "0", "1", "(2", "3", "250"]),
+            (ValueType::Double, _) | (_, "start" | "stop") => self.pick(&["-1", "0", "1", "2", "2.5", "300"]),
+            (ValueType::String, _) => match self.random.u8(..20) {
+                0 => "long".repeat(self.random.usize(20..1500)),
+                1..5 => self.random.u8(..8).to_string(),
+                5..8 => dataset::element(self.random.usize(..2 * dataset::LARGE)),
+                _ => dataset::element(self.random.usize(..8)),
+            },
+        }
+    }
+}

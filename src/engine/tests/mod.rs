@@ -1,0 +1,6 @@
+mod dataset;
+mod generator;
+mod retry;
+mod rollback;
+mod transactions;
+mod undo_property;

@@ -1,0 +1,74 @@
+//! Whether a run can be undone, and when it must be.
+//!
+//! Every run starts with a journal, so that it can be killed, timed out or retried after a write. A run that
+//! did not ask for rollback gives its journal up rather than pass the limit, and then goes on as in Redis.
+
+use super::flags::Flags;
+use super::lua::Abort;
+use crate::command::Context;
+use crate::config::RollbackScope;
+use crate::keyspace::Savepoint;
+
+/// With no journal nothing can take effects back, so they are announced whenever they reach this size.
+const MOST_HELD_EFFECTS: usize = 1 << 20;
+
+pub struct Undo {
+    savepoint: Savepoint,
+    /// Whether the script, or the transaction around it, asked for rollback.
+    pub is_asked: bool,
+    /// Whether a write command was called, even one that changed nothing.
+    pub wrote: bool,
+}
+
+impl Undo {
+    #[inline]
+    pub fn begin(cx: &mut Context, flags: Flags) -> Self {
+        let is_asked = flags.contains(Flags::ROLLBACK)
+            || cx.in_undoable_exec
+            || cx.wants_rollback(RollbackScope::Scripts);
+        Self { savepoint: cx.db.unit.savepoint(), is_asked, wrote: false }
+    }
+
+    /// Whether stopping the run now can leave the data as it was.
+    pub fn is_possible(&self, cx: &Context) -> bool {
+        cx.db.unit.has_journal() || !self.wrote
+    }
+
+    #[inline]
+    pub fn before_write(&mut self, cx: &mut Context) {
+        self.wrote = true;
+        if cx.config.journal_max_memory == 0 && !self.is_asked {
+            cx.db.unit.close_journal();
+        }
+    }
+
+    #[inline]
+    pub fn after_command(&self, cx: &mut Context) -> Result<(), Abort> {
+        if !cx.db.unit.has_journal() {
+            if cx.db.unit.effects.size() > MOST_HELD_EFFECTS {
+                cx.announce_effects();
+            }
+        } else if cx.journal_is_full() {
+            if self.is_asked {
+                return Err(Abort::JournalFull);
+            }
+            tracing::warn!("a script passed journal-max-memory, and can no longer be undone");
+            cx.stats.journals_dropped += 1;
+            cx.db.unit.close_journal();
+        }
+        Ok(())
+    }
+
+    /// Ends the run, undoing it if that is wanted and possible. Returns whether it was undone.
+    #[inline]
+    pub fn finish(self, cx: &mut Context, is_wanted: bool) -> bool {
+        let is_undone = is_wanted && cx.db.unit.has_journal();
+        if is_undone {
+            cx.db.roll_back(self.savepoint);
+        }
+        if !cx.in_undoable_exec {
+            cx.db.unit.close_journal();
+        }
+        is_undone
+    }
+}
