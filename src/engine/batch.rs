@@ -12,7 +12,8 @@ use crate::client::{Handle, Phase};
 use crate::command::{self, Args, Command, Refusal};
 use crate::resp::{Parsed, Parser, ProtocolError};
 
-const WINDOW: usize = 32;
+/// A window ends at this many arguments, before its first keys can leave the cache again.
+const WINDOW: usize = 96;
 /// A batch ends once it has this much output, so that the connection can start sending it.
 const MOST_OUTPUT: usize = 256 * 1024;
 /// The keys of a smaller database are in the processor's cache already.
@@ -149,7 +150,7 @@ impl Executor<'_> {
         frames: &mut Vec<Frame>,
     ) -> (Stop, usize) {
         let mut parser = std::mem::take(&mut self.cx.client().parser);
-        while frames.len() < WINDOW {
+        while arguments.len() < WINDOW {
             let first = arguments.len();
             match parser.parse(&input[at..], self.cx.config.proto_max_bulk_len, arguments) {
                 Ok(Parsed::Frame(len)) => at += len,

@@ -46,7 +46,9 @@ impl Executor<'_> {
         command: &'static Command,
         arguments: impl Iterator<Item = &'a [u8]>,
     ) -> Outcome {
-        self.perform(command, Args(&arguments.collect::<SmallVec<[&[u8]; 16]>>()))
+        let mut words = SmallVec::<[&[u8]; 16]>::new();
+        words.extend(arguments);
+        self.perform(command, Args(&words))
     }
 
     /// As in Redis: a failure fills its own place in the reply.

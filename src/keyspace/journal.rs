@@ -163,7 +163,7 @@ impl Journal {
             self.used_at_first_retained.get_or_insert_with(memory::used);
             self.records.push((db, Record::Restore(old)));
         } else if self.kept && self.needs_cover(db, old.key()) {
-            self.owned += old.footprint(0);
+            self.owned += old.own_footprint();
             self.records.push((db, Record::Restore(old)));
         } else {
             reclaim::entry(old);
@@ -175,7 +175,7 @@ impl Journal {
     pub(super) fn copy(&mut self, db: usize, entry: &Entry) {
         if self.kept && self.needs_cover(db, entry.key()) {
             let copy = entry.packed_copy().expect("the value is packed");
-            self.owned += copy.footprint(0);
+            self.owned += copy.own_footprint();
             self.records.push((db, Record::Restore(copy)));
         }
     }

@@ -109,6 +109,7 @@ impl Blob {
     }
 
     /// The bytes that the blob takes from the allocator.
+    #[inline]
     pub fn footprint(&self) -> usize {
         super::block_size(prefix(self.len()) + self.len())
     }

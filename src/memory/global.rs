@@ -15,6 +15,16 @@ pub fn used() -> usize {
     USED.load(Relaxed)
 }
 
+pub fn maintain() {
+    /// mimalloc's default of several seconds would keep all that a growing table has just outgrown.
+    const PURGE_DELAY_MS: std::ffi::c_long = 20;
+    // SAFETY: neither call has a precondition.
+    unsafe {
+        libmimalloc_sys::mi_option_set(libmimalloc_sys::mi_option_purge_delay, PURGE_DELAY_MS);
+        libmimalloc_sys::mi_collect(false);
+    }
+}
+
 // SAFETY: every call goes to mimalloc unchanged.
 unsafe impl GlobalAlloc for Counting {
     #[inline]

@@ -12,7 +12,12 @@ use std::alloc::{self, Layout};
 use std::ptr::NonNull;
 
 pub use blob::Blob;
-pub use slab::maintain;
+
+/// Returns memory that has lain unused to the system. Call it a few times a second.
+pub fn maintain() {
+    slab::maintain();
+    global::maintain();
+}
 
 /// Bytes in live allocations, as seen from the executor's thread.
 pub fn used() -> usize {

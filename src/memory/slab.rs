@@ -80,32 +80,38 @@ thread_local! {
     };
 }
 
+/// This thread's heap. `with` around a whole function would keep that function from being inlined.
+#[inline(always)]
+fn heap() -> &'static Heap {
+    // SAFETY: the heap has no destructor, and the reference cannot leave the thread, as `Heap` is not `Sync`.
+    unsafe { &*HEAP.with(ptr::from_ref) }
+}
+
 pub fn used() -> usize {
-    HEAP.with(|heap| heap.used.get())
+    heap().used.get()
 }
 
 #[inline(always)]
 pub fn allocate(block: usize) -> NonNull<u8> {
-    HEAP.with(|heap| {
-        let page = heap.classes[block / 4].get().unwrap_or_else(|| heap.add_page(block));
-        // SAFETY: a listed page has room: a free block, which holds a link, or fresh space.
-        let pointer = unsafe {
-            if page.free.get() == END {
-                page.start.add(page.fresh.replace(page.fresh.get() + block as u32) as usize)
-            } else {
-                let pointer = page.start.add(page.free.get().into());
-                page.free.set(pointer.cast::<u16>().read());
-                pointer
-            }
-        };
-        heap.used.set(heap.used.get() + block);
-        page.used.set(page.used.get() + 1);
-        if page.used == page.capacity {
-            heap.unlist(page);
+    let heap = heap();
+    let page = if let Some(page) = heap.classes[block / 4].get() { page } else { heap.add_page(block) };
+    // SAFETY: a listed page has room: a free block, which holds a link, or fresh space.
+    let pointer = unsafe {
+        if page.free.get() == END {
+            page.start.add(page.fresh.replace(page.fresh.get() + block as u32) as usize)
+        } else {
+            let pointer = page.start.add(page.free.get().into());
+            page.free.set(pointer.cast::<u16>().read());
+            pointer
         }
-        // SAFETY: it points into a mapping.
-        unsafe { NonNull::new_unchecked(pointer) }
-    })
+    };
+    heap.used.set(heap.used.get() + block);
+    page.used.set(page.used.get() + 1);
+    if page.used == page.capacity {
+        heap.unlist(page);
+    }
+    // SAFETY: it points into a mapping.
+    unsafe { NonNull::new_unchecked(pointer) }
 }
 
 /// # Safety
@@ -117,16 +123,15 @@ pub unsafe fn release(pointer: NonNull<u8>) {
     // SAFETY: regions are never unmapped. A foreign thread uses only `owner` and `foreign`.
     let page: &'static Page = unsafe { &*pointer.as_ptr().with_addr(header).cast() };
     let offset = address as u16;
-    HEAP.with(|heap| {
-        if heap.inbox.get().is_some_and(|inbox| ptr::eq(inbox, page.owner)) {
-            // SAFETY: the block is ours again, and is aligned and large enough for a link.
-            unsafe { link.write(page.free.replace(offset)) };
-            heap.returned(page, 1);
-        } else {
-            // SAFETY: as above.
-            unsafe { release_foreign(page, link, offset) };
-        }
-    });
+    let heap = heap();
+    if heap.inbox.get().is_some_and(|inbox| ptr::eq(inbox, page.owner)) {
+        // SAFETY: the block is ours again, and is aligned and large enough for a link.
+        unsafe { link.write(page.free.replace(offset)) };
+        heap.returned(page, 1);
+    } else {
+        // SAFETY: as above.
+        unsafe { release_foreign(page, link, offset) };
+    }
 }
 
 #[cold]
@@ -146,29 +151,28 @@ unsafe fn release_foreign(page: &'static Page, link: NonNull<u16>, offset: u16) 
 /// since the last call to the system. Call it a few times a second.
 pub fn maintain() {
     const MOST_PAGES_RETURNED: usize = 256;
-    HEAP.with(|heap| {
-        let Some(inbox) = heap.inbox.get() else { return };
-        let waiting = std::mem::take(&mut *inbox.lock().expect("no panic under the lock"));
-        for address in waiting {
-            // SAFETY: the inbox holds pages of this heap, each with a list whose blocks are now ours.
-            unsafe {
-                let page: &'static Page = &*ptr::with_exposed_provenance(address);
-                let list = page.foreign.swap(0, Ordering::AcqRel);
-                let last = page.start.add(usize::from((list >> 16) as u16));
-                last.cast::<u16>().write(page.free.replace(list as u16));
-                heap.returned(page, (list >> 32) as u32);
-            }
+    let heap = heap();
+    let Some(inbox) = heap.inbox.get() else { return };
+    let waiting = std::mem::take(&mut *inbox.lock().expect("no panic under the lock"));
+    for address in waiting {
+        // SAFETY: the inbox holds pages of this heap, each with a list whose blocks are now ours.
+        unsafe {
+            let page: &'static Page = &*ptr::with_exposed_provenance(address);
+            let list = page.foreign.swap(0, Ordering::AcqRel);
+            let last = page.start.add(usize::from((list >> 16) as u16));
+            last.cast::<u16>().write(page.free.replace(list as u16));
+            heap.returned(page, (list >> 32) as u32);
         }
-        let Spare { warm, unneeded, cold, .. } = &mut *heap.spare.borrow_mut();
-        for page in warm.drain(..MOST_PAGES_RETURNED.min(*unneeded)) {
-            if page.first_block() == 0 {
-                // SAFETY: the page holds no block and no header.
-                unsafe { libc::madvise(page.start.cast(), PAGE, libc::MADV_DONTNEED) };
-            }
-            cold.push(page);
+    }
+    let Spare { warm, unneeded, cold, .. } = &mut *heap.spare.borrow_mut();
+    for page in warm.drain(..MOST_PAGES_RETURNED.min(*unneeded)) {
+        if page.first_block() == 0 {
+            // SAFETY: the page holds no block and no header.
+            unsafe { libc::madvise(page.start.cast(), PAGE, libc::MADV_DONTNEED) };
         }
-        *unneeded = warm.len();
-    });
+        cold.push(page);
+    }
+    *unneeded = warm.len();
 }
 
 impl Page {

@@ -105,7 +105,7 @@ impl Entry {
     /// The last millisecond of Unix time in which the key exists.
     #[inline(always)]
     pub fn deadline(&self) -> Option<i64> {
-        (self.0[0] & HAS_DEADLINE != 0).then(|| self.0.last_chunk().copied().map(i64::from_le_bytes))?
+        if self.0[0] & HAS_DEADLINE == 0 { None } else { Some(i64::from_le_bytes(*self.0.last_chunk()?)) }
     }
 
     #[inline(always)]
@@ -145,7 +145,10 @@ impl Entry {
 
     #[inline(always)]
     fn boxed(&self) -> Option<*mut Large> {
-        let address = self.is_large().then(|| self.0[self.payload_range()].first_chunk())??;
+        if !self.is_large() {
+            return None;
+        }
+        let address = self.0[self.payload_range()].first_chunk()?;
         Some(ptr::with_exposed_provenance_mut(usize::from_ne_bytes(*address)))
     }
 
@@ -196,6 +199,12 @@ impl Entry {
             Body::Packed(bytes) => bytes.is_empty() && self.kind() != Kind::String,
             Body::Large(large) => large.measure().is_spent(),
         }
+    }
+
+    /// Bytes of memory, without any boxed value.
+    #[inline]
+    pub fn own_footprint(&self) -> usize {
+        self.0.footprint()
     }
 
     /// Bytes of memory, with a boxed value estimated from `samples` of its parts.

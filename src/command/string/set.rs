@@ -133,7 +133,9 @@ impl<'a> Request<'a> {
             cx.reply.bulk_or_null(cx.db.read::<Str>(key)?);
         }
         let mut slot = cx.db.slot(key);
-        if !self.condition.map_or(Ok(true), |condition| condition.holds(slot.entry()))? {
+        if let Some(condition) = self.condition
+            && !condition.holds(slot.entry())?
+        {
             return Ok(false);
         }
         if has_passed {

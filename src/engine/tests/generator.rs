@@ -61,7 +61,7 @@ impl Generator {
                     Shape::Sequence(parts) => self.sequence(parts, draft),
                     Shape::Choice(parts) => {
                         let chosen = self.random.usize(..parts.len());
-self.sequence(&parts[chosen..=chosen], draft);
+                        self.sequence(&parts[chosen..=chosen], draft);
                     }
                     Shape::Value(kind, name) => {
                         let word = self.value(*kind, name, draft);

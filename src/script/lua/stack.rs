@@ -413,8 +413,11 @@ unsafe fn text_of<'a>(value: Value) -> Option<&'a [u8]> {
 #[inline]
 fn plain_decimal(text: &[u8]) -> Option<f64> {
     let digits = text.strip_prefix(b"-").unwrap_or(text);
-    if digits.len() > 15 || !digits.first()?.is_ascii_digit() {
+    if !digits.first()?.is_ascii_digit() {
         return None;
+    }
+    if digits.len() > 15 {
+        return str::from_utf8(text).ok()?.parse().ok();
     }
     let (mut mantissa, mut scale) = (0i64, 0i64);
     for &byte in digits {
