@@ -16,6 +16,7 @@ mod source {
     pub mod logging;
     pub mod memory;
     pub mod number;
+    pub mod persist;
     pub mod resp;
     pub mod script;
     pub mod stats;

@@ -15,6 +15,7 @@ mod logging;
 mod memory;
 mod net;
 mod number;
+mod persist;
 mod resp;
 mod script;
 mod stats;

@@ -32,6 +32,8 @@ pub struct Wait {
     /// In milliseconds from the first try. 0 is no limit.
     pub timeout: i64,
     pub on_timeout: fn(&mut Reply) -> Replied,
+    /// What to run next time, if the command as it was sent means something else by then.
+    pub rewritten: Option<Vec<Vec<u8>>>,
 }
 
 pub struct Waiter {
@@ -48,8 +50,12 @@ pub struct Waiter {
 }
 
 impl Waiter {
-    pub fn new(client: Handle, db: usize, command: &[&[u8]], wait: Wait, since: i64) -> Self {
-        let command = command.iter().map(|word| word.to_vec()).collect();
+    pub fn new(client: Handle, db: usize, command: &[&[u8]], mut wait: Wait, since: i64) -> Self {
+        let command = wait
+            .rewritten
+            .take()
+            .unwrap_or_else(|| command.iter().map(|word| word.to_vec()).collect())
+            .into();
         Self { client, db, command, wait, since, alarm: NEVER, tried: 0 }
     }
 

@@ -13,19 +13,28 @@ mod scan;
 pub mod syntax;
 mod table;
 
+mod bitmap;
 mod client;
 mod config;
 mod connection;
 mod database;
+mod dump;
 mod expire;
+mod geo;
 mod hash;
+mod hash_expiry;
+mod hyperloglog;
 mod info;
 mod introspection;
 mod key;
 mod list;
+mod memory;
+mod object;
 pub mod scripting;
 mod server;
 mod set;
+mod sort;
+mod stream;
 mod string;
 mod transaction;
 mod zset;
@@ -46,6 +55,15 @@ fn families() -> Vec<(Group, Vec<Command>)> {
         (Group::List, list::commands()),
         (Group::Set, set::commands()),
         (Group::SortedSet, zset::commands()),
+        (Group::Generic, dump::commands()),
+        (Group::Stream, stream::commands()),
+        (Group::Bitmap, bitmap::commands()),
+        (Group::HyperLogLog, hyperloglog::commands()),
+        (Group::Geo, geo::commands()),
+        (Group::Generic, sort::commands()),
+        (Group::Generic, object::commands()),
+        (Group::Server, memory::commands()),
+        (Group::Hash, hash_expiry::commands()),
         (Group::Generic, key::commands()),
         (Group::Generic, expire::commands()),
         (Group::Transactions, transaction::commands()),

@@ -1,5 +1,6 @@
 //! One numbered database: its table, and totals that must follow every change to it.
 
+use super::snapshot::Cursor;
 use crate::collections::table::{Item, Position, Table, Vacancy};
 use crate::value::Entry;
 
@@ -9,6 +10,8 @@ pub struct Database {
     /// How many keys have a deadline, and the sum of those deadlines.
     volatile: usize,
     deadline_sum: i128,
+    /// Present while a snapshot has entries left to capture here.
+    pub(super) cursor: Option<Cursor>,
 }
 
 impl Database {
@@ -18,6 +21,11 @@ impl Database {
 
     pub fn len(&self) -> usize {
         self.table.len()
+    }
+
+    /// How many hashes have a field with a deadline.
+    pub fn hashes_with_deadlines(&self) -> usize {
+        0
     }
 
     pub fn volatile(&self) -> usize {
@@ -45,13 +53,15 @@ impl Database {
     }
 
     #[inline]
-    pub(super) fn insert(&mut self, vacancy: Vacancy, entry: Entry) -> Position {
+    pub(super) fn insert(&mut self, vacancy: Vacancy, mut entry: Entry) -> Position {
+        entry.set_captured(self.is_ahead_of_cursor(&entry));
         self.account(None, entry.deadline());
         self.table.insert(vacancy, entry)
     }
 
     #[inline]
-    pub(super) fn replace(&mut self, position: Position, entry: Entry) -> Entry {
+    pub(super) fn replace(&mut self, position: Position, mut entry: Entry) -> Entry {
+        entry.set_captured(self.is_ahead_of_cursor(&entry));
         self.account(self.table[position].deadline(), entry.deadline());
         self.table.replace(position, entry)
     }

@@ -14,7 +14,8 @@ bitflags::bitflags! {
         const SET = 1 << 3;
         const ZSET = 1 << 4;
         const HASH = 1 << 5;
-        const EXPIRED = 1 << 6;
+        const STREAM = 1 << 6;
+ const EXPIRED = 1 << 9;
         const MISS = 1 << 7;
         const NEW = 1 << 8;
     }

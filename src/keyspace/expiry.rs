@@ -28,11 +28,16 @@ impl Keyspace {
     pub(super) fn locate(&mut self, db: usize, key: &[u8]) -> Result<Position, Vacancy> {
         let table = &self.databases[db].table;
         let position = table.find(key)?;
-        if table[position].is_expired(self.unit.now) { self.expire(db, key, position) } else { Ok(position) }
+        if table[position].is_expired(self.unit.horizon) {
+            self.expire(db, key, position)
+        } else {
+            Ok(position)
+        }
     }
 
     #[inline(never)]
     fn expire(&mut self, db: usize, key: &[u8], position: Position) -> Result<Position, Vacancy> {
+        self.unit.preserve(&mut self.databases[db], position);
         // Journaled like any write, so that an undone unit leaves nothing for the log to miss.
         self.unit.journal.replaced(db, self.databases[db].remove_at(position));
         self.unit.effects.push(db, key, Change::Expired, Event::EXPIRED);
@@ -46,7 +51,7 @@ impl Keyspace {
         loop {
             let Sweeper { db, hash } = self.sweeper;
             let (mut keys, mut ends) = (Vec::new(), Vec::new());
-            let sweep = self.databases[db].table.sweep(hash, self.unit.now, |entry| {
+            let sweep = self.databases[db].table.sweep(hash, self.unit.horizon, |entry| {
                 keys.extend_from_slice(entry.key());
                 ends.push(keys.len());
             });

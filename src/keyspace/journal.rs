@@ -68,6 +68,8 @@ pub struct Journal {
     /// key needs no second copy.
     covered: HashTable<(u64, usize)>,
     hasher: RandomState,
+    /// Databases that are flushed for good, but that the running snapshot still needs.
+    pub(super) uncaptured: Vec<Database>,
 }
 
 /// A point to roll back to.
@@ -217,7 +219,7 @@ impl Journal {
             self.records.push((db, Record::Unflush(Box::new(old))));
             self.uncover();
         } else {
-            reclaim::database(old);
+            discard(old, &mut self.uncaptured);
         }
     }
 
@@ -252,7 +254,7 @@ impl Journal {
             for (_, record) in self.records.drain(..) {
                 match record {
                     Record::Restore(entry) => reclaim::entry(entry),
-                    Record::Unflush(database) => reclaim::database(*database),
+                    Record::Unflush(database) => discard(*database, &mut self.uncaptured),
                     _ => {}
                 }
             }
@@ -264,6 +266,10 @@ impl Journal {
         self.records.shrink_to(KEPT_CAPACITY);
         self.arena.shrink_to(KEPT_CAPACITY * 16);
     }
+}
+
+fn discard(database: Database, uncaptured: &mut Vec<Database>) {
+    if database.cursor.is_some() { uncaptured.push(database) } else { reclaim::database(database) }
 }
 
 fn undo(record: Record, db: usize, databases: &mut [Database], arena: &[u8]) {

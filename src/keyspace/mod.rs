@@ -14,6 +14,7 @@ mod log;
 mod reclaim;
 mod set;
 mod slot;
+mod snapshot;
 mod string;
 mod unit;
 mod writer;
@@ -23,6 +24,7 @@ pub use database::Database;
 pub use effects::{Change, Class, Effect, Event};
 pub use log::Log;
 pub use slot::Slot;
+pub use snapshot::Sink;
 pub use unit::{Savepoint, Unit};
 pub use writer::Writer;
 
@@ -66,10 +68,16 @@ impl Keyspace {
         self.unit.now
     }
 
+    /// Deadlines before this have passed. It is the clock, except while a log is replayed.
+    #[inline]
+    pub fn horizon(&self) -> i64 {
+        self.unit.horizon
+    }
+
     /// Whether a key that is given this deadline goes at once.
     #[inline]
     pub fn has_passed(&self, deadline: i64) -> bool {
-        deadline <= self.unit.now
+        deadline <= self.unit.horizon
     }
 
     pub fn databases(&self) -> &[Database] {
@@ -119,7 +127,7 @@ impl Keyspace {
     /// [`Self::read`] on each key first.
     #[inline]
     pub fn peek<T: Type>(&self, key: &[u8]) -> Result<Option<T::View<'_>>, WrongType> {
-        typed::<T>(self.current().live(key, self.now()))
+        typed::<T>(self.current().live(key, self.horizon()))
     }
 
     /// Opens a key, present or not, to be replaced, removed or given a deadline.
@@ -175,6 +183,13 @@ impl Keyspace {
         self.unit.effects.push(to.0, to.1, Change::Notice, Event::NEW);
         self.unit.changed(from.0, from.1, events[0]);
         self.unit.changed(to.0, to.1, events[1]);
+    }
+
+    /// Adds an entry from a file, with no effects. Returns false if its key was there already.
+    #[inline]
+    pub fn load(&mut self, db: usize, mut entry: Entry) -> bool {
+        entry.set_access(self.unit.second());
+        self.databases[db].put(entry).is_none()
     }
 
     /// Empties one database.

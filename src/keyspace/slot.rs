@@ -22,8 +22,11 @@ impl<'a> Slot<'a> {
         key: &'a [u8],
         place: Result<Position, Vacancy>,
     ) -> Self {
-        if let (Ok(position), Some(access)) = (place, unit.access) {
-            database.table[position].set_access(access);
+        if let Ok(position) = place {
+            unit.preserve(database, position);
+            if let Some(access) = unit.access {
+                database.table[position].set_access(access);
+            }
         }
         Self { database, unit, db, key, place }
     }

@@ -2,13 +2,15 @@
 
 use super::effects::Effects;
 use super::journal::{self, Journal};
-use super::{Change, Database, Event, Log, log};
+use super::{Change, Database, Event, Log, Sink, log};
 
 #[derive(Default)]
 pub struct Unit {
     /// The frozen clock, in microseconds and milliseconds of Unix time.
     now_us: i64,
     pub(super) now: i64,
+    /// Deadlines before this have passed.
+    pub(super) horizon: i64,
     /// What a key that is used now gets as its access time, unless the caller leaves those alone.
     pub(super) access: Option<u32>,
     /// Writes since the server started, not counting expiry.
@@ -16,6 +18,8 @@ pub struct Unit {
     pub effects: Effects,
     pub log: Log,
     pub(super) journal: Journal,
+    /// Present while a snapshot runs.
+    pub(super) sink: Option<Box<dyn Sink>>,
 }
 
 /// A point in a unit that it can be rolled back to.
@@ -32,7 +36,13 @@ impl Unit {
     #[inline]
     pub fn begin(&mut self, now_us: i64) {
         (self.now_us, self.now) = (now_us, now_us / 1000);
+        self.horizon = self.now;
         self.access = Some(self.second());
+    }
+
+    /// Lets nothing expire in this unit. A log that is being replayed says itself what expired, and when.
+    pub fn suspend_expiry(&mut self) {
+        self.horizon = i64::MIN;
     }
 
     pub fn now_us(&self) -> i64 {

@@ -94,7 +94,7 @@ pub fn run(host: &mut dyn Host, sandbox: &mut Sandbox, scratch: &mut Reply, call
 #[cold]
 fn wait_for_keys(cx: &mut Context, call: &Invocation, timeout: i64) -> Replied {
     let keys = call.command[3..][..call.key_count].iter().map(|key| key.to_vec()).collect();
-    cx.wait_for(Wait { keys, wake: Wake::Change, timeout, on_timeout: Reply::null })
+    cx.wait_for(Wait { keys, wake: Wake::Change, timeout, on_timeout: Reply::null, rewritten: None })
 }
 
 /// Leaves what the code returned on top of the stack.

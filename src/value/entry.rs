@@ -3,7 +3,7 @@
 //! ```text
 //! | flags: u8 | access: u24 | key length: varint | key | payload | deadline: i64, if any |
 //!
-//! flags:  | unused: 3 | has deadline | boxed | kind: 3 |
+//! flags:  | unused: 2 | captured | has deadline | boxed | kind: 3 |
 //! ```
 //!
 //! The payload is a packed value or, if `boxed` is set, a `Box<Large>` that the entry owns. Nothing
@@ -22,6 +22,7 @@ use crate::memory::Blob;
 const KIND: u8 = 0b111;
 const BOXED: u8 = 1 << 3;
 const HAS_DEADLINE: u8 = 1 << 4;
+const CAPTURED: u8 = 1 << 5;
 const HEADER: usize = 4;
 
 pub struct Entry(Blob);
@@ -124,6 +125,17 @@ impl Entry {
             self.0[0] &= !HAS_DEADLINE;
         }
         self.0.set_marked(deadline.is_some());
+    }
+
+    /// Whether the running snapshot needs nothing more from this entry, although it has not got here yet.
+    #[inline]
+    pub fn is_captured(&self) -> bool {
+        self.0[0] & CAPTURED != 0
+    }
+
+    #[inline(always)]
+    pub fn set_captured(&mut self, captured: bool) {
+        self.0[0] = self.0[0] & !CAPTURED | if captured { CAPTURED } else { 0 };
     }
 
     /// The low 24 bits of the second in which the key was last used.

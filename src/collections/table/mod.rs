@@ -347,6 +347,18 @@ impl<T: Item> Table<T> {
         0
     }
 
+    /// Visits the items from the hash `from` to the end of its segment, whose keys and tags must stay as
+    /// they are. Returns the hash to go on from, unless this was the last segment.
+    pub fn visit_segment(&mut self, from: u64, mut visit: impl FnMut(&mut T)) -> Option<u64> {
+        let (index, remaining) = (self.segment_of(from).0, self.iter_from(from).slots.len());
+        let segment = &mut self.segments[index as usize];
+        for slot in segment.slots.len() - remaining..segment.slots.len() {
+            segment.item(slot + 16).inspect(|ahead| ahead.prefetch());
+            segment.slots[slot].iter_mut().for_each(&mut visit);
+        }
+        segment.end()
+    }
+
     /// Any item, each with the same chance.
     pub fn random(&self) -> Option<&T> {
         let width = if let [only] = &*self.segments { only.slots.len() } else { self.widest };

@@ -1,0 +1,7 @@
+//! Bitmap commands.
+
+use super::prelude::*;
+
+pub fn commands() -> Vec<Command> {
+    vec![]
+}

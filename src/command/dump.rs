@@ -1,0 +1,7 @@
+//! Serialising values.
+
+use super::prelude::*;
+
+pub fn commands() -> Vec<Command> {
+    vec![]
+}

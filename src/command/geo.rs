@@ -1,0 +1,7 @@
+//! Geospatial commands.
+
+use super::prelude::*;
+
+pub fn commands() -> Vec<Command> {
+    vec![]
+}

@@ -1,0 +1,7 @@
+//! Deadlines on hash fields.
+
+use super::prelude::*;
+
+pub fn commands() -> Vec<Command> {
+    vec![]
+}

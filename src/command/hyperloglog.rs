@@ -1,0 +1,7 @@
+//! HyperLogLog commands.
+
+use super::prelude::*;
+
+pub fn commands() -> Vec<Command> {
+    vec![]
+}

@@ -1,0 +1,7 @@
+//! MEMORY.
+
+use super::prelude::*;
+
+pub fn commands() -> Vec<Command> {
+    vec![]
+}

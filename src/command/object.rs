@@ -1,0 +1,7 @@
+//! OBJECT.
+
+use super::prelude::*;
+
+pub fn commands() -> Vec<Command> {
+    vec![]
+}

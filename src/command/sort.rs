@@ -1,0 +1,7 @@
+//! SORT.
+
+use super::prelude::*;
+
+pub fn commands() -> Vec<Command> {
+    vec![]
+}

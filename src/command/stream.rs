@@ -1,0 +1,7 @@
+//! Stream commands.
+
+use super::prelude::*;
+
+pub fn commands() -> Vec<Command> {
+    vec![]
+}

@@ -1,0 +1,3 @@
+//! Data on disk, in Redis's formats.
+
+pub mod rdb;

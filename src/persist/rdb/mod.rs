@@ -1,0 +1,1 @@
+//! The RDB format, of snapshot files and of DUMP payloads.
