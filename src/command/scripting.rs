@@ -82,6 +82,14 @@ impl Scripting {
     }
 }
 
+impl Context {
+    /// Counts and logs a command that changed the pinned scripts, which are stored with the data.
+    pub fn scripts_changed(&mut self, args: &[&[u8]]) {
+        self.db.unit.changes += 1;
+        self.db.unit.log.finish_command(self.db.selected, args, true);
+    }
+}
+
 impl Overrun {
     fn busy_error(&self) -> Error {
         Error::Fixed(match self.purpose {

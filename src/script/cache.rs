@@ -24,6 +24,7 @@ pub struct Script {
     pub flags: Flags,
     pub stats: RefCell<ScriptStats>,
     source: Rc<[u8]>,
+    is_pinned: bool,
     last_use: u64,
 }
 
@@ -106,6 +107,7 @@ impl Cache {
             flags,
             stats: RefCell::default(),
             source: source.clone(),
+            is_pinned: false,
             last_use: self.uses + 1,
         });
         self.by_sha.entry(sha).or_insert(id);
@@ -114,8 +116,21 @@ impl Cache {
         Ok(ScriptId(id))
     }
 
-    pub fn pin(&mut self, id: ScriptId) {
+    pub fn find_or_add(&mut self, source: &[u8], memory_limit: usize) -> Result<ScriptId, Failure> {
+        self.find_source(source).map_or_else(|| self.add(source, memory_limit), Ok)
+    }
+
+    /// Says whether the script was unpinned until now.
+    pub fn pin(&mut self, id: ScriptId) -> bool {
         self.unpinned.retain(|&other| other != id.0);
+        !std::mem::replace(&mut self.scripts[id.0].is_pinned, true)
+    }
+
+    /// The sources of the pinned scripts, in the order of their SHA-1.
+    pub fn pinned(&self) -> impl Iterator<Item = &[u8]> {
+        let mut pinned: Vec<_> = self.iter().filter(|script| script.is_pinned).collect();
+        pinned.sort_by_key(|script| &script.sha);
+        pinned.into_iter().map(|script| &*script.source)
     }
 
     /// Drops the least recently used script if there are too many, and says whether it did.

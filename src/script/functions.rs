@@ -47,6 +47,10 @@ impl Functions {
         self.libraries.values().flat_map(|library| &library.members).map(|key| &self.functions[key])
     }
 
+    pub fn sources(&self) -> impl Iterator<Item = &[u8]> {
+        self.libraries.values().map(|library| &library.source[..])
+    }
+
     pub fn heap_size(&self) -> usize {
         self.sandbox.lua.heap_size()
     }

@@ -81,6 +81,38 @@ impl Scripts {
         if outcome.is_err() || !request.runs_code() {
             cx.clock.read();
         }
+        self.take_census(cx);
+        outcome
+    }
+
+    /// The source of each library, in the order of their names.
+    pub fn libraries(&self) -> Vec<Vec<u8>> {
+        self.functions.iter().flat_map(Functions::sources).map(<[u8]>::to_vec).collect()
+    }
+
+    /// The source of each script that SCRIPT LOAD has pinned, in the order of their SHA-1.
+    pub fn pinned_scripts(&self) -> Vec<Vec<u8>> {
+        self.cache.iter().flat_map(Cache::pinned).map(<[u8]>::to_vec).collect()
+    }
+
+    /// Adds a library from a file, with no effects.
+    pub fn restore_library(&mut self, cx: &mut Context, source: &[u8]) -> Result<(), Error> {
+        let loaded =
+            self.functions.get_or_insert_with(Functions::default).load(source, false, memory_limit(cx));
+        self.take_census(cx);
+        Ok(loaded.map(drop)?)
+    }
+
+    /// Adds and pins a script from a file, with no effects.
+    pub fn restore_script(&mut self, cx: &mut Context, source: &[u8]) -> Result<(), Error> {
+        let cache = self.cache.get_or_insert_with(Cache::default);
+        let pinned = cache.find_or_add(source, memory_limit(cx)).map(|id| cache.pin(id));
+        self.take_census(cx);
+        Ok(pinned.map(drop)?)
+    }
+
+    #[inline]
+    fn take_census(&self, cx: &mut Context) {
         let census = &mut cx.scripting.census;
         (census.cached_scripts, census.eval_memory) =
             self.cache.as_ref().map_or((0, 0), |cache| (cache.len(), cache.heap_size()));
@@ -88,7 +120,6 @@ impl Scripts {
             .functions
             .as_ref()
             .map_or((0, 0, 0), |all| (all.library_count(), all.function_count(), all.heap_size()));
-        outcome
     }
 
     /// EVAL script numkeys [key]... [arg]...
@@ -140,8 +171,10 @@ impl Scripts {
     /// SCRIPT LOAD script
     fn script_load(&mut self, cx: &mut Context, args: Args) -> Outcome {
         let cache = self.cache.get_or_insert_with(Cache::default);
-        let id = cache.find_source(args[2]).map_or_else(|| cache.add(args[2], memory_limit(cx)), Ok)?;
-        cache.pin(id);
+        let id = cache.find_or_add(args[2], memory_limit(cx))?;
+        if cache.pin(id) {
+            cx.scripts_changed(&args);
+        }
         Ok(cx.reply.bulk(cache.open(id).0.sha))
     }
 
@@ -160,6 +193,7 @@ impl Scripts {
             return Err(Error::Fixed("ERR SCRIPT FLUSH only support SYNC|ASYNC option"));
         }
         self.cache = None;
+        cx.scripts_changed(&args);
         Ok(cx.reply.ok())
     }
 

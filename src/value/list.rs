@@ -117,7 +117,6 @@ pub struct ListBuilder {
     large: Option<LargeList>,
 }
 
-#[cfg_attr(not(test), expect(dead_code, reason = "no command stores a whole list"))]
 impl ListBuilder {
     pub fn push(&mut self, element: &[u8]) {
         let run = packed_run(&self.packed);

@@ -1,1 +1,28 @@
 //! The RDB format, of snapshot files and of DUMP payloads.
+//!
+//! ```text
+//! file:     | "REDIS0011" | record | record | ... | 0xff | CRC-64 of all before it |
+//! record:   | opcode | operands |   or   | type | key | value |
+//! payload:  | type | value | version: u16 | CRC-64 |
+//! ```
+//!
+//! A [`Chunk`] encodes, and a [`FileWriter`] compresses and sums what it holds. A [`Reader`] decodes.
+//! No input can make it panic, or allocate for bytes that are not there.
+
+mod chunk;
+mod collection;
+mod format;
+mod input;
+mod legacy;
+mod listpack;
+mod lzf;
+pub mod payload;
+mod reader;
+mod types;
+mod writer;
+
+pub use chunk::Chunk;
+pub use format::{VERSION, VERSION_WITH_FIELD_DEADLINES};
+pub use input::Corrupt;
+pub use reader::{Reader, Record};
+pub use writer::FileWriter;

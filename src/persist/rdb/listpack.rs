@@ -1,0 +1,189 @@
+//! The listpack, in which Redis stores small collections and the nodes of lists and streams.
+//!
+//! ```text
+//! | total bytes: u32 | count: u16, or 0xffff if more | element | element | ... | 0xff |
+//!
+//! element:  | encoding | text or integer | size of those two, to be read backwards |
+//! ```
+
+use super::input::Flaw;
+use crate::number::{Digits, parse_int};
+use crate::value::set::Member;
+
+const HEADER: usize = 6;
+const END: u8 = 0xff;
+const INVALID: Flaw = "invalid listpack";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Element<'a> {
+    Text(&'a [u8]),
+    Integer(i64),
+}
+
+impl<'a> Element<'a> {
+    #[inline]
+    pub fn text(self) -> Member<'a> {
+        match self {
+            Self::Text(text) => Member::Text(text),
+            Self::Integer(value) => Member::Integer(Digits::int(value)),
+        }
+    }
+
+    pub fn integer(self) -> Option<i64> {
+        match self {
+            Self::Text(text) => parse_int(text),
+            Self::Integer(value) => Some(value),
+        }
+    }
+}
+
+/// The elements of a listpack that was found to be valid.
+#[derive(Clone)]
+pub struct Elements<'a>(&'a [u8]);
+
+impl<'a> Iterator for Elements<'a> {
+    type Item = Element<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Element<'a>> {
+        take_element(&mut self.0)
+    }
+}
+
+pub fn read(bytes: &[u8]) -> Result<Elements<'_>, Flaw> {
+    let &[a, b, c, d, low, high, ref elements @ .., END] = bytes else { return Err(INVALID) };
+    let (mut rest, mut count) = (elements, 0usize);
+    while !rest.is_empty() {
+        take_element(&mut rest).ok_or(INVALID)?;
+        count += 1;
+    }
+    let stated = u16::from_le_bytes([low, high]);
+    let is_valid = u32::from_le_bytes([a, b, c, d]) as usize == bytes.len()
+        && (stated == u16::MAX || usize::from(stated) == count);
+    if is_valid { Ok(Elements(elements)) } else { Err(INVALID) }
+}
+
+#[inline]
+fn take_element<'a>(rest: &mut &'a [u8]) -> Option<Element<'a>> {
+    let (before, first) = (rest.len(), *rest.split_off_first()?);
+    let element = match first {
+        0..0x80 => Element::Integer(first.into()),
+        0x80..0xc0 => Element::Text(rest.split_off(..usize::from(first & 0x3f))?),
+        0xc0..0xe0 => {
+            Element::Integer((i16::from_be_bytes([first, *rest.split_off_first()?]) << 3 >> 3).into())
+        }
+        0xe0..0xf0 => {
+            let len = u16::from_be_bytes([first & 0x0f, *rest.split_off_first()?]);
+            Element::Text(rest.split_off(..usize::from(len))?)
+        }
+        0xf0 => {
+            let len = take_integer(rest, 4)? as u32;
+            Element::Text(rest.split_off(..len as usize)?)
+        }
+        0xf1..=0xf4 => Element::Integer(take_integer(rest, [2, 3, 4, 8][usize::from(first - 0xf1)])?),
+        _ => return None,
+    };
+    let size = before - rest.len();
+    // Valkey writes the sizes at the edges of each width a byte shorter than Redis does.
+    let padded = usize::from(rest.first() == Some(&0));
+    let groups = (size.ilog2() / 7 + 1) as usize;
+    rest.split_off(..padded + groups)?[padded..]
+        .iter()
+        .copied()
+        .eq(size_bytes(size, groups))
+        .then_some(element)
+}
+
+/// A signed little-endian integer of 1 to 8 bytes.
+#[inline]
+pub fn take_integer(rest: &mut &[u8], width: usize) -> Option<i64> {
+    let mut bytes = [0; 8];
+    bytes[8 - width..].copy_from_slice(rest.split_off(..width)?);
+    Some(i64::from_le_bytes(bytes) >> (64 - 8 * width))
+}
+
+/// Seven bits to a byte, from the highest. All but the first byte have their top bit set.
+#[inline]
+fn size_bytes(size: usize, groups: usize) -> impl Iterator<Item = u8> {
+    (0..groups).map(move |at| (size >> (7 * (groups - 1 - at))) as u8 & 0x7f | u8::from(at > 0) << 7)
+}
+
+/// Builds listpacks, one after another. The caller keeps each under 4 GB.
+pub struct Builder {
+    bytes: Vec<u8>,
+    count: u16,
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self { bytes: vec![0; HEADER], count: 0 }
+    }
+}
+
+impl Builder {
+    /// Text that is an integer is stored as one.
+    pub fn text(&mut self, text: &[u8]) {
+        if let Some(value) = parse_int(text) {
+            return self.integer(value);
+        }
+        let [a, b, c, d] = (text.len() as u32).to_le_bytes();
+        match text.len() {
+            0..0x40 => self.push(&[0x80 | a], text),
+            0x40..0x1000 => self.push(&[0xe0 | b, a], text),
+            _ => self.push(&[0xf0, a, b, c, d], text),
+        }
+    }
+
+    pub fn integer(&mut self, value: i64) {
+        let bytes = value.to_le_bytes();
+        match value {
+            0..0x80 => self.push(&[], &bytes[..1]),
+            -0x1000..0x1000 => self.push(&[0xc0 | bytes[1] & 0x1f], &bytes[..1]),
+            -0x8000..0x8000 => self.push(&[0xf1], &bytes[..2]),
+            -0x80_0000..0x80_0000 => self.push(&[0xf2], &bytes[..3]),
+            -0x8000_0000..0x8000_0000 => self.push(&[0xf3], &bytes[..4]),
+            _ => self.push(&[0xf4], &bytes),
+        }
+    }
+
+    fn push(&mut self, encoding: &[u8], data: &[u8]) {
+        self.bytes.extend_from_slice(encoding);
+        self.bytes.extend_from_slice(data);
+        let size = encoding.len() + data.len();
+        // Redis moves to the next width one size early, from three bytes on.
+        let groups = 1 + [127, 16_382, 2_097_150, 268_435_454].partition_point(|&most| most < size);
+        self.bytes.extend(size_bytes(size, groups));
+        self.count = self.count.saturating_add(1);
+    }
+
+    /// Shows the listpack to `consume`, and starts the next.
+    pub fn finish<T>(&mut self, consume: impl FnOnce(&[u8]) -> T) -> T {
+        self.bytes.push(END);
+        let total = self.bytes.len() as u32;
+        self.bytes[..4].copy_from_slice(&total.to_le_bytes());
+        self.bytes[4..HEADER].copy_from_slice(&std::mem::take(&mut self.count).to_le_bytes());
+        let result = consume(&self.bytes);
+        self.bytes.truncate(HEADER);
+        result
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn elements_at_the_edge_of_every_encoding_are_read_back() {
+        let long = vec![b'x'; 20_000];
+        let lens = [0, 63, 64, 125, 126, 4095, 4096, 16_377, 16_378, 16_379];
+        let integers = (0..63).flat_map(|bit| [(1 << bit) - 1, 1 << bit, -(1 << bit), -(1 << bit) - 1]);
+        let mut elements: Vec<_> = integers.chain([i64::MIN, i64::MAX]).map(Element::Integer).collect();
+        elements.extend(lens.map(|len| Element::Text(&long[..len])));
+        let mut builder = Builder::default();
+        for count in [elements.len(), 0, 70_000] {
+            elements.resize(count, Element::Integer(1));
+            elements.iter().for_each(|element| builder.text(&element.text()));
+            assert!(builder.finish(|bytes| read(bytes).unwrap().eq(elements.iter().copied())));
+        }
+    }
+}

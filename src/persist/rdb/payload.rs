@@ -1,0 +1,68 @@
+//! The payloads of DUMP and FUNCTION DUMP: a value or some libraries, then a version and a checksum.
+
+use super::format::{self, VERSION, Version, opcode};
+use super::input::Input;
+use super::writer::Shrinker;
+use super::{Chunk, types};
+use crate::value::Entry;
+
+pub fn of_value(entry: &Entry) -> Vec<u8> {
+    let mut chunk = Chunk::default();
+    chunk.byte(types::type_of(entry));
+    types::write(&mut chunk, entry);
+    seal(&chunk, VERSION)
+}
+
+pub fn of_libraries<'a>(sources: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
+    let mut chunk = Chunk::default();
+    sources.for_each(|source| chunk.function(source));
+    seal(&chunk, VERSION)
+}
+
+fn seal(chunk: &Chunk, version: u32) -> Vec<u8> {
+    let mut payload = [Shrinker::default().shrink(chunk), &(version as u16).to_le_bytes(), &[0; 8]].concat();
+    let (summed, checksum) = payload.split_last_chunk_mut().expect("it ends with room for the checksum");
+    *checksum = format::checksum(summed).to_le_bytes();
+    payload
+}
+
+/// A payload whose version and checksum are right.
+pub struct Payload<'a> {
+    body: &'a [u8],
+    version: Version,
+}
+
+impl<'a> Payload<'a> {
+    pub fn verify(bytes: &'a [u8]) -> Option<Self> {
+        let (summed, checksum) = bytes.split_last_chunk()?;
+        let (body, version) = summed.split_last_chunk()?;
+        let version = Version::new(u16::from_le_bytes(*version).into())?;
+        (u64::from_le_bytes(*checksum) == format::checksum(summed)).then_some(Self { body, version })
+    }
+
+    fn input(&self) -> Input<&'a [u8]> {
+        Input::new(self.body, self.body.len() as u64)
+    }
+
+    /// Gives nothing for a value that is malformed, empty or of a type that is not supported.
+    pub fn value(&self, key: &[u8], deadline: Option<i64>) -> Option<Entry> {
+        let mut input = self.input();
+        let code = input.byte().ok()?;
+        types::read(&mut input, self.version, code, key, deadline).ok().filter(|entry| !entry.is_spent())
+    }
+
+    /// The libraries' sources, or FUNCTION RESTORE's error.
+    pub fn libraries(&self) -> Result<Vec<Vec<u8>>, &'static str> {
+        let (mut input, mut sources) = (self.input(), Vec::new());
+        while let Ok(code) = input.byte() {
+            match code {
+                opcode::FUNCTION => {
+                    sources.push(input.string().map_err(|_| "ERR Failed loading library payload")?.to_vec());
+                }
+                opcode::PRERELEASE_FUNCTION => return Err("ERR Pre-GA function format not supported"),
+                _ => return Err("ERR given type is not a function"),
+            }
+        }
+        Ok(sources)
+    }
+}

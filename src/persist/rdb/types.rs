@@ -1,0 +1,142 @@
+//! The type byte of each encoding of a value, and the code that each leads to.
+//!
+//! Collections are written element by element. That is the cheapest to write, and every reader then picks
+//! the form in memory that its own settings ask for.
+
+use std::io::BufRead;
+
+use super::Chunk;
+use super::collection::{self, HashBuilder, Layout, ZSetBuilder};
+use super::format::Version;
+use super::input::{Corrupt, Input};
+use crate::collections::deque::End;
+use crate::value::list::ListBuilder;
+use crate::value::set::SetBuilder;
+use crate::value::zset::Direction;
+use crate::value::{Entry, Hash, Kind, List, Set, Str, ZSet};
+
+const STRING: u8 = 0;
+const LIST: u8 = 1;
+const SET: u8 = 2;
+const ZSET_WITH_TEXT_SCORES: u8 = 3;
+const HASH: u8 = 4;
+const ZSET: u8 = 5;
+const PRERELEASE_MODULE: u8 = 6;
+const MODULE: u8 = 7;
+const HASH_ZIPMAP: u8 = 9;
+const LIST_ZIPLIST: u8 = 10;
+const SET_INTSET: u8 = 11;
+const ZSET_ZIPLIST: u8 = 12;
+const HASH_ZIPLIST: u8 = 13;
+const LIST_ZIPLISTS: u8 = 14;
+const HASH_LISTPACK: u8 = 16;
+const ZSET_LISTPACK: u8 = 17;
+const LIST_QUICKLIST: u8 = 18;
+const SET_LISTPACK: u8 = 20;
+const REDIS_ARRAY: u8 = 28;
+
+#[inline]
+pub fn type_of(entry: &Entry) -> u8 {
+    match entry.kind() {
+        Kind::String => STRING,
+        Kind::List => LIST,
+        Kind::Set => SET,
+        Kind::ZSet => ZSET,
+        Kind::Hash => HASH,
+    }
+}
+
+/// Writes the value in the encoding that [`type_of`] names.
+#[inline]
+pub fn write(out: &mut Chunk, entry: &Entry) {
+    match entry.kind() {
+        Kind::String => out.string(entry.view::<Str>()),
+        Kind::List => {
+            let list = entry.view::<List>();
+            out.length(list.len() as u64);
+            list.iter(End::Front, 0).for_each(|element| out.string(element));
+        }
+        Kind::Set => {
+            let set = entry.view::<Set>();
+            out.length(set.len() as u64);
+            set.iter().for_each(|member| out.string(&member));
+        }
+        Kind::ZSet => {
+            let zset = entry.view::<ZSet>();
+            out.length(zset.len() as u64);
+            // Redis builds its skip list fastest from the highest score down.
+            zset.visit(0..zset.len(), Direction::Descending, |(member, score)| {
+                out.string(member);
+                out.raw(&score.to_le_bytes());
+            });
+        }
+        Kind::Hash => {
+            let hash = entry.view::<Hash>();
+            out.length(hash.len() as u64);
+            hash.iter().for_each(|(field, value)| {
+                out.string(field);
+                out.string(value);
+            });
+        }
+    }
+}
+
+/// Reads a value of the type `code`. It may be an empty collection.
+#[inline]
+pub fn read(
+    input: &mut Input<impl BufRead>,
+    version: Version,
+    code: u8,
+    key: &[u8],
+    deadline: Option<i64>,
+) -> Result<Entry, Corrupt> {
+    if code == STRING {
+        return Ok(Entry::string(key, input.string()?, deadline));
+    }
+    let mut entry = read_collection(input, version, code, key)?;
+    if deadline.is_some() {
+        entry.set_deadline(deadline);
+    }
+    Ok(entry)
+}
+
+fn read_collection(
+    input: &mut Input<impl BufRead>,
+    version: Version,
+    code: u8,
+    key: &[u8],
+) -> Result<Entry, Corrupt> {
+    match code {
+        LIST => collection::read::<ListBuilder>(input, key, Layout::Strings),
+        LIST_ZIPLIST => collection::read::<ListBuilder>(input, key, Layout::Ziplist),
+        LIST_ZIPLISTS => collection::read::<ListBuilder>(input, key, Layout::Ziplists),
+        LIST_QUICKLIST => collection::read::<ListBuilder>(input, key, Layout::Quicklist),
+        SET => collection::read::<SetBuilder>(input, key, Layout::Strings),
+        SET_INTSET => collection::read::<SetBuilder>(input, key, Layout::Intset),
+        SET_LISTPACK => collection::read::<SetBuilder>(input, key, Layout::Listpack),
+        ZSET => collection::read_scored(input, key, collection::binary_score),
+        ZSET_WITH_TEXT_SCORES => collection::read_scored(input, key, collection::text_score),
+        ZSET_ZIPLIST => collection::read::<ZSetBuilder>(input, key, Layout::Ziplist),
+        ZSET_LISTPACK => collection::read::<ZSetBuilder>(input, key, Layout::Listpack),
+        HASH => collection::read::<HashBuilder>(input, key, Layout::Pairs),
+        HASH_ZIPMAP => collection::read::<HashBuilder>(input, key, Layout::Zipmap),
+        HASH_ZIPLIST => collection::read::<HashBuilder>(input, key, Layout::Ziplist),
+        HASH_LISTPACK => collection::read::<HashBuilder>(input, key, Layout::Listpack),
+        MODULE | PRERELEASE_MODULE => {
+            let module = module_name(input.length()?);
+            Err(unsupported(input, key, &format!("the module type '{module}'")))
+        }
+        REDIS_ARRAY if !version.is_valkey() => Err(unsupported(input, key, "the array type")),
+        _ => Err(unsupported(input, key, &format!("the unknown type {code}"))),
+    }
+}
+
+fn unsupported(input: &Input<impl BufRead>, key: &[u8], what: &str) -> Corrupt {
+    input.corrupt(format_args!("key '{}' has {what}, which is not supported", String::from_utf8_lossy(key)))
+}
+
+/// A module type's identifier is nine letters of six bits each, and ten bits of version.
+pub fn module_name(id: u64) -> String {
+    const LETTERS: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
+    (0..9).map(|at| char::from(LETTERS[(id >> (58 - 6 * at)) as usize % 64])).collect()
+}
