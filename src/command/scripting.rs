@@ -21,6 +21,8 @@ pub enum ScriptRequest {
     FunctionList,
     FunctionDelete,
     FunctionFlush,
+    FunctionDump,
+    FunctionRestore,
 }
 
 impl ScriptRequest {
@@ -143,6 +145,10 @@ pub fn commands() -> Vec<Command> {
             .since("7.0.0").about("Removes a library."),
         row("function|flush [ASYNC|SYNC]", -2, FunctionFlush).flags(WRITE | NOSCRIPT | FINAL).tips(EVERY_SHARD)
             .since("7.0.0").about("Removes every library."),
+        row("function|dump", 2, FunctionDump).flags(NOSCRIPT)
+            .since("7.0.0").about("Gives every library as one payload for FUNCTION RESTORE."),
+        row("function|restore serialized-value [FLUSH|APPEND|REPLACE]", -3, FunctionRestore).flags(WRITE | DENYOOM | NOSCRIPT | FINAL).tips(EVERY_SHARD)
+            .since("7.0.0").about("Adds all the libraries in a payload, or none of them."),
         Command::new("function|kill [ROLLBACK]", -2, |cx, args| kill(cx, args, Purpose::Functions)).flags(NOSCRIPT | ALLOW_BUSY).tips(ANY_SHARD)
             .since("7.0.0").about("Stops the running function. One that has written needs ROLLBACK, which undoes it."),
         Command::new("function|stats", 2, function_stats).flags(NOSCRIPT | ALLOW_BUSY).tips("nondeterministic_output request_policy:all_shards response_policy:special")

@@ -3,6 +3,7 @@
 //! Function names ignore case and are unique across libraries. Library names are case-sensitive.
 
 use std::collections::BTreeMap;
+use std::mem;
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
@@ -18,6 +19,14 @@ struct Library {
     source: Vec<u8>,
     /// Keys of [`Functions::functions`], sorted.
     members: Vec<Vec<u8>>,
+}
+
+/// What FUNCTION RESTORE does with the libraries that are there.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Policy {
+    Flush,
+    Append,
+    Replace,
 }
 
 pub struct Functions {
@@ -84,6 +93,52 @@ impl Functions {
         self.libraries.insert(name.clone(), library);
         self.functions.extend(registered);
         Ok(name)
+    }
+
+    /// Loads all of the libraries, or changes nothing.
+    pub fn restore(
+        &mut self,
+        sources: &[Vec<u8>],
+        policy: Policy,
+        memory_limit: usize,
+    ) -> Result<(), Failure> {
+        let load_all =
+            |into: &mut Self| sources.iter().try_for_each(|it| into.load(it, false, memory_limit).map(drop));
+        if policy == Policy::Flush {
+            let mut fresh = Self::default();
+            return load_all(&mut fresh).map(|()| *self = fresh);
+        }
+        // The new libraries are loaded with the old ones set aside, since together they may trade functions.
+        let old = (mem::take(&mut self.libraries), mem::take(&mut self.functions));
+        let loaded = load_all(self);
+        let libraries = mem::replace(&mut self.libraries, old.0);
+        let functions = mem::replace(&mut self.functions, old.1);
+        if let Err(failure) = loaded.and_then(|()| self.check_clashes(&libraries, &functions, policy)) {
+            loader::release(&mut self.sandbox, functions.into_values());
+            return Err(failure);
+        }
+        for (name, library) in libraries {
+            self.delete(&name);
+            self.libraries.insert(name, library);
+        }
+        self.functions.extend(functions);
+        Ok(())
+    }
+
+    fn check_clashes(
+        &self,
+        libraries: &BTreeMap<Vec<u8>, Library>,
+        functions: &HashMap<Vec<u8>, Function>,
+        policy: Policy,
+    ) -> Result<(), Failure> {
+        let clash = |what: &[u8], name: &[u8]| Err(Failure::new([what, name, b" already exists"].concat()));
+        let (replaced, kept): (Vec<_>, Vec<_>) =
+            self.libraries.iter().partition(|(name, _)| libraries.contains_key(*name));
+        if let (Policy::Append, Some((name, _))) = (policy, replaced.first()) {
+            return clash(b"ERR Library ", name);
+        }
+        let taken = kept.iter().flat_map(|(_, library)| &library.members).find_map(|key| functions.get(key));
+        taken.map_or(Ok(()), |function| clash(b"ERR Function ", &function.name))
     }
 
     /// Says whether there was such a library.

@@ -28,14 +28,17 @@ mod undo;
 
 use cache::{Cache, ScriptId};
 use failure::Failure;
-use functions::Functions;
+use functions::{Functions, Policy};
 use run::Invocation;
 use sandbox::Purpose;
 
 use crate::command::{Args, Context, Error, Outcome, ScriptRequest};
+use crate::persist::rdb::payload::{self, Payload};
 use crate::resp::Reply;
 
 const NO_SCRIPT: Error = Error::Fixed("NOSCRIPT No matching script. Please use EVAL.");
+const WRONG_POLICY: Error =
+    Error::Fixed("ERR Wrong restore policy given, value should be either FLUSH, APPEND or REPLACE.");
 
 /// The engine, as a running script needs it.
 pub trait Host {
@@ -75,6 +78,8 @@ impl Scripts {
             FunctionList => self.function_list(host.cx(), args),
             FunctionDelete => self.function_delete(host.cx(), args),
             FunctionFlush => self.function_flush(host.cx(), args),
+            FunctionDump => self.function_dump(host.cx()),
+            FunctionRestore => self.function_restore(host.cx(), args),
         };
         let cx = host.cx();
         // A run that succeeds has just read it.
@@ -260,8 +265,7 @@ impl Scripts {
     /// FUNCTION FLUSH [ASYNC|SYNC]
     fn function_flush(&mut self, cx: &mut Context, args: Args) -> Outcome {
         if args.len() > 3 {
-            let before = "ERR unknown subcommand or wrong number of arguments for '";
-            return Err(Error::quoting(before, args[1], "'. Try FUNCTION HELP."));
+            return Err(too_many_arguments(args));
         }
         if !is_flush_mode(args) {
             return Err(Error::Fixed("ERR FUNCTION FLUSH only supports SYNC|ASYNC option"));
@@ -270,6 +274,35 @@ impl Scripts {
         cx.db.unit.changes += 1;
         Ok(cx.reply.ok())
     }
+
+    /// FUNCTION DUMP
+    fn function_dump(&self, cx: &mut Context) -> Outcome {
+        Ok(cx.reply.bulk(payload::of_libraries(self.functions.iter().flat_map(Functions::sources))))
+    }
+
+    /// FUNCTION RESTORE serialized-value [FLUSH|APPEND|REPLACE]
+    fn function_restore(&mut self, cx: &mut Context, args: Args) -> Outcome {
+        let policy = match args.rest(3) {
+            [] => Policy::Append,
+            [_] => match &*args.keyword(3) {
+                b"FLUSH" => Policy::Flush,
+                b"APPEND" => Policy::Append,
+                b"REPLACE" => Policy::Replace,
+                _ => return Err(WRONG_POLICY),
+            },
+            _ => return Err(too_many_arguments(args)),
+        };
+        let payload = Payload::verify(args[2]).map_err(Error::Fixed)?;
+        let sources = payload.libraries().map_err(Error::Fixed)?;
+        self.functions.get_or_insert_with(Functions::default).restore(&sources, policy, memory_limit(cx))?;
+        cx.db.unit.changes += 1;
+        Ok(cx.reply.ok())
+    }
+}
+
+fn too_many_arguments(args: Args) -> Error {
+    let before = "ERR unknown subcommand or wrong number of arguments for '";
+    Error::quoting(before, args[1], "'. Try FUNCTION HELP.")
 }
 
 #[inline]

@@ -3,6 +3,7 @@
 mod atomicity;
 mod busy;
 mod examples;
+mod payloads;
 mod protocol;
 mod redis_tools;
 mod startup;

@@ -6,7 +6,8 @@ use super::dataset;
 use crate::command::syntax::{self, Argument, Shape, ValueType};
 use crate::command::{self, Command, Flags};
 use crate::engine::testing::START_MS;
-use crate::value::Kind;
+use crate::persist::rdb::payload;
+use crate::value::{Entry, Kind};
 
 pub type Words = Vec<Vec<u8>>;
 
@@ -62,6 +63,10 @@ impl Generator {
                     Shape::Choice(parts) => {
                         let chosen = self.random.usize(..parts.len());
                         self.sequence(&parts[chosen..=chosen], draft);
+                    }
+                    Shape::Value(_, "serialized-value") => {
+                        let value = dataset::element(self.random.usize(..8));
+                        draft.words.push(payload::of_value(&Entry::string(b"", value.as_bytes(), None)));
                     }
                     Shape::Value(kind, name) => {
                         let word = self.value(*kind, name, draft);

@@ -84,14 +84,9 @@ fn take_element<'a>(rest: &mut &'a [u8]) -> Option<Element<'a>> {
         _ => return None,
     };
     let size = before - rest.len();
-    // Valkey writes the sizes at the edges of each width a byte shorter than Redis does.
-    let padded = usize::from(rest.first() == Some(&0));
-    let groups = (size.ilog2() / 7 + 1) as usize;
-    rest.split_off(..padded + groups)?[padded..]
-        .iter()
-        .copied()
-        .eq(size_bytes(size, groups))
-        .then_some(element)
+    // Redis 7.2 puts a zero before a size of 2^14 - 1, 2^21 - 1 or 2^28 - 1. Redis 8.8 and Valkey 9.1 do not.
+    let mut expected = size_bytes(size, rest.first() == Some(&0));
+    expected.all(|byte| rest.split_off_first() == Some(&byte)).then_some(element)
 }
 
 /// A signed little-endian integer of 1 to 8 bytes.
@@ -104,7 +99,8 @@ pub fn take_integer(rest: &mut &[u8], width: usize) -> Option<i64> {
 
 /// Seven bits to a byte, from the highest. All but the first byte have their top bit set.
 #[inline]
-fn size_bytes(size: usize, groups: usize) -> impl Iterator<Item = u8> {
+fn size_bytes(size: usize, is_padded: bool) -> impl Iterator<Item = u8> {
+    let groups = (size + usize::from(is_padded)).ilog2() / 7 + 1;
     (0..groups).map(move |at| (size >> (7 * (groups - 1 - at))) as u8 & 0x7f | u8::from(at > 0) << 7)
 }
 
@@ -149,10 +145,7 @@ impl Builder {
     fn push(&mut self, encoding: &[u8], data: &[u8]) {
         self.bytes.extend_from_slice(encoding);
         self.bytes.extend_from_slice(data);
-        let size = encoding.len() + data.len();
-        // Redis moves to the next width one size early, from three bytes on.
-        let groups = 1 + [127, 16_382, 2_097_150, 268_435_454].partition_point(|&most| most < size);
-        self.bytes.extend(size_bytes(size, groups));
+        self.bytes.extend(size_bytes(encoding.len() + data.len(), false));
         self.count = self.count.saturating_add(1);
     }
 
@@ -185,5 +178,16 @@ mod tests {
             elements.iter().for_each(|element| builder.text(&element.text()));
             assert!(builder.finish(|bytes| read(bytes).unwrap().eq(elements.iter().copied())));
         }
+    }
+
+    #[test]
+    fn a_size_that_fills_its_bytes_is_read_with_or_without_padding() {
+        let (text, mut builder) = ([b'x'; 16_378], Builder::default());
+        builder.text(&text);
+        let mut bytes = builder.finish(<[u8]>::to_vec);
+        assert!(bytes.ends_with(b"x\x7f\xff\xff"));
+        bytes.splice(bytes.len() - 3.., *b"\x00\xff\xff\xff");
+        bytes[0] += 1;
+        assert!(read(&bytes).unwrap().eq([Element::Text(&text)]));
     }
 }

@@ -18,6 +18,8 @@ mod listpack;
 mod lzf;
 pub mod payload;
 mod reader;
+#[cfg(test)]
+mod tests;
 mod types;
 mod writer;
 

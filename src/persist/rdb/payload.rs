@@ -33,11 +33,16 @@ pub struct Payload<'a> {
 }
 
 impl<'a> Payload<'a> {
-    pub fn verify(bytes: &'a [u8]) -> Option<Self> {
-        let (summed, checksum) = bytes.split_last_chunk()?;
-        let (body, version) = summed.split_last_chunk()?;
-        let version = Version::new(u16::from_le_bytes(*version).into())?;
-        (u64::from_le_bytes(*checksum) == format::checksum(summed)).then_some(Self { body, version })
+    /// A checksum of 0 means that there is none.
+    pub fn verify(bytes: &'a [u8]) -> Result<Self, &'static str> {
+        const WRONG: &str = "ERR DUMP payload version or checksum are wrong";
+        let (summed, &checksum) = bytes.split_last_chunk().ok_or(WRONG)?;
+        let (body, &version) = summed.split_last_chunk().ok_or(WRONG)?;
+        let version = Version::new(u16::from_le_bytes(version).into()).ok_or(WRONG)?;
+        match u64::from_le_bytes(checksum) {
+            stated if stated == 0 || stated == format::checksum(summed) => Ok(Self { body, version }),
+            _ => Err(WRONG),
+        }
     }
 
     fn input(&self) -> Input<&'a [u8]> {
