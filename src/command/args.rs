@@ -80,6 +80,12 @@ pub fn float(text: &[u8]) -> Result<f64, Error> {
     parse_float(text).ok_or(Error::NotFloat)
 }
 
+/// An integer of at least `least`. Anything else gets the one `error`.
+pub fn at_least(least: usize, text: &[u8], error: &'static str) -> Result<usize, Error> {
+    let count = parse_int(text).and_then(|count| count.try_into().ok());
+    count.filter(|&count| count >= least).ok_or(Error::Fixed(error))
+}
+
 /// A word in upper case, to be matched against byte strings. One too long for a keyword is empty.
 pub struct Keyword {
     bytes: [u8; 32],

@@ -4,6 +4,7 @@
 //! or a script calls it, and knows nothing of WATCH, the journal or Lua.
 
 mod args;
+mod blocking;
 mod context;
 mod error;
 mod keys;

@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use smallvec::SmallVec;
 
-use super::list::at_least;
+use super::args::at_least;
 use super::prelude::*;
 use super::sample::{Population, Sample};
 use super::scan::{self, Scan};

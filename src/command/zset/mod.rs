@@ -64,6 +64,12 @@ pub fn commands() -> Vec<Command> {
             .since("5.0.0").about("Takes out the members with the highest scores."),
         Command::new("zmpop #numkeys @key... <MIN|MAX> [COUNT #count]", -4, pop::zmpop).flags(WRITE).keys(Keys::at(1).counted(), RW | ACCESS | DELETE)
             .since("7.0.0").about("Takes members from one end of the first sorted set that exists."),
+        Command::new("bzpopmin @key... %timeout", -3, pop::bzpopmin).flags(WRITE | BLOCKING | FAST).keys(Keys::at(1).through(-2), RW | ACCESS | DELETE)
+            .since("5.0.0").about("Takes the lowest member of the first sorted set that exists, or waits for one."),
+        Command::new("bzpopmax @key... %timeout", -3, pop::bzpopmax).flags(WRITE | BLOCKING | FAST).keys(Keys::at(1).through(-2), RW | ACCESS | DELETE)
+            .since("5.0.0").about("Takes the highest member of the first sorted set that exists, or waits for one."),
+        Command::new("bzmpop %timeout #numkeys @key... <MIN|MAX> [COUNT #count]", -5, pop::bzmpop).flags(WRITE | BLOCKING).keys(Keys::at(2).counted(), RW | ACCESS | DELETE)
+            .since("7.0.0").about("As ZMPOP, but waits for a member."),
         Command::new("zunion #numkeys @key... [WEIGHTS #weight...] [AGGREGATE <SUM|MIN|MAX|COUNT>] [WITHSCORES]", -3, combine::zunion).flags(READONLY).keys(Keys::at(1).counted(), RO | ACCESS)
             .since("6.2.0").about("Lists the members that are in any of the sets."),
         Command::new("zinter #numkeys @key... [WEIGHTS #weight...] [AGGREGATE <SUM|MIN|MAX|COUNT>] [WITHSCORES]", -3, combine::zinter).flags(READONLY).keys(Keys::at(1).counted(), RO | ACCESS)

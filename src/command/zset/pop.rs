@@ -1,16 +1,19 @@
-//! Commands that take members from one end of a sorted set.
+//! Commands that take members from one end of a sorted set, at once or after waiting for them.
 
 use super::listing;
+use crate::command::args::at_least;
+use crate::command::blocking::{self, log_pop};
 use crate::command::prelude::*;
-use crate::number::parse_int;
-use crate::value::ZSet;
 use crate::value::zset::Direction::{self, Ascending, Descending};
+use crate::value::{Kind, ZSet};
 
 /// How popped members are laid out.
 #[derive(Clone, Copy)]
 enum Shape {
     /// One member and its score.
     Single,
+    /// The key, one member and its score.
+    KeyedSingle,
     /// As a range with its scores.
     List,
     /// The key, and a list of pairs that both protocols nest.
@@ -41,21 +44,35 @@ impl Pop {
                     reply.array(ranks.len());
                 }
                 view.visit(ranks.clone(), self.direction, |(member, score)| {
-                    reply.array(2);
+                    if let Shape::KeyedSingle = self.shape {
+                        reply.array(3);
+                        reply.bulk(key);
+                    } else {
+                        reply.array(2);
+                    }
                     reply.bulk(member);
                     reply.double(score);
                 });
             }
             zset.remove_ranks(ranks);
+            drop(zset);
+            if let Shape::Keyed | Shape::KeyedSingle = self.shape {
+                let name = if self.direction == Ascending { b"ZPOPMIN" } else { b"ZPOPMAX" };
+                log_pop(&mut cx.db, name, key, Some(self.count).filter(|&count| count > 1));
+            }
             return Ok(Some(Replied));
         }
         Ok(None)
     }
 
+    fn or_wait(self, cx: &mut Context, keys: &[&[u8]], timeout: &[u8]) -> Outcome {
+        let timeout = blocking::timeout(timeout, cx.db.now())?;
+        Ok(self.first_of(cx, keys)?.unwrap_or_else(|| blocking::wait(cx, keys, Kind::ZSet, timeout)))
+    }
+
     /// Reads `numkeys key... MIN|MAX [COUNT count]`.
     fn parse_many<'a>(args: Args<'a>, first: usize) -> Result<(Self, &'a [&'a [u8]]), Error> {
-        let positive = |text| parse_int(text).filter(|&n| n > 0).and_then(|n| usize::try_from(n).ok());
-        let len = positive(args[first]).ok_or(Error::Fixed("ERR numkeys should be greater than 0"))?;
+        let len = at_least(1, args[first], "ERR numkeys should be greater than 0")?;
         let mut options = args.options(first + 1);
         let keys = options.0.split_off(..len).ok_or(Error::Syntax)?;
         let direction = match options.keyword().as_deref() {
@@ -68,8 +85,7 @@ impl Pop {
             if &*keyword != b"COUNT" || count.is_some() {
                 return Err(Error::Syntax);
             }
-            count =
-                Some(positive(options.value()?).ok_or(Error::Fixed("ERR count should be greater than 0"))?);
+            count = Some(at_least(1, options.value()?, "ERR count should be greater than 0")?);
         }
         Ok((Self { direction, count: count.unwrap_or(1), shape: Shape::Keyed }, keys))
     }
@@ -95,4 +111,19 @@ fn pop(cx: &mut Context, args: Args, direction: Direction) -> Outcome {
 pub fn zmpop(cx: &mut Context, args: Args) -> Outcome {
     let (pop, keys) = Pop::parse_many(args, 1)?;
     Ok(pop.first_of(cx, keys)?.unwrap_or_else(|| cx.reply.null_array()))
+}
+
+pub fn bzpopmin(cx: &mut Context, args: Args) -> Outcome {
+    let last = args.len() - 1;
+    Pop { direction: Ascending, count: 1, shape: Shape::KeyedSingle }.or_wait(cx, &args[1..last], args[last])
+}
+
+pub fn bzpopmax(cx: &mut Context, args: Args) -> Outcome {
+    let last = args.len() - 1;
+    Pop { direction: Descending, count: 1, shape: Shape::KeyedSingle }.or_wait(cx, &args[1..last], args[last])
+}
+
+pub fn bzmpop(cx: &mut Context, args: Args) -> Outcome {
+    let (pop, keys) = Pop::parse_many(args, 2)?;
+    pop.or_wait(cx, keys, args[1])
 }

@@ -106,3 +106,16 @@ fn sorted_and_plain_sets_combine() {
         db.run("KEYS *").is("[z]");
     });
 }
+
+#[test]
+fn waiting_pops_wake_only_for_a_sorted_set() {
+    let mut db = TestEngine::new();
+    db.run_as("first", "BZPOPMAX other z 0").is_pending();
+    db.run_as("second", "BZMPOP 0 1 z MIN COUNT 2").is_pending();
+    db.run("RPUSH z element").is("1");
+    db.run("ZADD source 1 a 2 b 3 c 4 d").is("4");
+    db.run("RENAME source z").is("OK");
+    db.receive("first").is("[z d 4]");
+    db.receive("second").is("[z [[a 1] [b 2]]]");
+    db.run("BZPOPMIN z 0").is("[z c 3]");
+}

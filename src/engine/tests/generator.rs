@@ -94,6 +94,7 @@ impl Generator {
             (ValueType::Integer, _) => {
                 self.pick(&["-700", "-2", "-1", "0", "0", "1", "1", "2", "3", "5", "300", "5000"])
             }
+            (_, "timeout") => self.pick(&["0", "0.5"]),
             (_, "min" | "max") if by_name => self.pick(&["-", "+", "[e1", "(e3", "[e5", "(e599"]),
             (_, "min" | "max") => self.pick(&["-inf", "+inf", "0", "1", "(2", "3", "250"]),
             (ValueType::Double, _) | (_, "start" | "stop") => self.pick(&["-1", "0", "1", "2", "2.5", "300"]),

@@ -44,6 +44,7 @@ fn would_change(db: &mut TestEngine, words: Words) -> bool {
         cx.db.roll_back(savepoint);
         cx.db.unit.close_journal();
         cx.reply.bytes.clear();
+        cx.wait = None;
         changed
     })
 }
