@@ -56,8 +56,18 @@ pub enum Phase {
     Open,
     /// Its command is parked, and those after it stay unread.
     Waiting(Ticket),
+    /// Its commands go to the Lua debugger.
+    Debugging,
     /// No more commands are read, and the connection closes once its replies are sent.
     Closing,
+}
+
+/// What SCRIPT DEBUG asked for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum DebugMode {
+    /// The script's writes are undone when the session ends.
+    Discard,
+    Keep,
 }
 
 /// What RESET returns to its first state.
@@ -69,6 +79,7 @@ pub struct Session {
     pub transaction: Transaction,
     /// CLIENT ROLLBACK
     pub rollback: bool,
+    pub debug: Option<DebugMode>,
 }
 
 pub struct Client {
@@ -85,6 +96,8 @@ pub struct Client {
     pub connected_at: u64,
     pub active_at: u64,
     pub last_command: Option<&'static str>,
+    /// The position in the append-only file after its last write.
+    pub logged: u64,
     /// Output that arose outside the client's own batch.
     pub outbox: Vec<u8>,
 }
@@ -104,7 +117,14 @@ impl Client {
             connected_at: now,
             active_at: now,
             last_command: None,
+            logged: 0,
             outbox: Vec::new(),
         }
+    }
+
+    /// Sends output that the client did not just ask for.
+    pub fn deliver(&mut self, output: &[u8]) {
+        self.outbox.extend_from_slice(output);
+        self.doorbell.ring();
     }
 }

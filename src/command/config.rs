@@ -3,7 +3,6 @@
 use super::prelude::*;
 use crate::config::{Access, SETTINGS, Setting};
 use crate::glob;
-use crate::stats::Stats;
 
 #[rustfmt::skip]
 pub fn commands() -> Vec<Command> {
@@ -73,9 +72,7 @@ fn set(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn resetstat(cx: &mut Context, _: Args) -> Outcome {
-    cx.stats = Stats::new(cx.stats.commands.len());
-    cx.db.counters = Default::default();
-    cx.scripting.census.evicted_scripts = 0;
+    cx.reset_stats();
     Ok(cx.reply.ok())
 }
 

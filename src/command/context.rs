@@ -6,6 +6,7 @@ use crate::client::{Client, Clients, Handle, Phase, Ticket, Wait, Waiters, Watch
 use crate::clock::Clock;
 use crate::config::{Config, Exposure, RollbackScope};
 use crate::keyspace::Keyspace;
+use crate::persist::Persistence;
 use crate::resp::{Replied, Reply};
 use crate::stats::Stats;
 
@@ -23,6 +24,7 @@ pub struct Context {
     /// Whether the running transaction asked for rollback.
     pub in_undoable_exec: bool,
     pub scripting: Scripting,
+    pub persistence: Persistence,
     pub config: Config,
     pub stats: Stats,
     pub clock: Clock,
@@ -51,6 +53,7 @@ impl Context {
             wait: None,
             in_undoable_exec: false,
             scripting: Scripting::default(),
+            persistence: Persistence::default(),
             config,
             stats: Stats::new(super::all().len()),
             clock,
@@ -64,6 +67,21 @@ impl Context {
     /// Passes the settings on to the parts that keep their own copy.
     pub fn apply_config(&mut self) {
         crate::logging::set_level(self.config.loglevel);
+        self.persistence.ring();
+    }
+
+    pub fn reset_stats(&mut self) {
+        self.stats = Stats::new(self.stats.commands.len());
+        self.db.counters = Default::default();
+        self.scripting.census.evicted_scripts = 0;
+    }
+
+    /// Fails while the data cannot be persisted as the settings ask.
+    #[inline]
+    pub fn check_disk(&self) -> Result<(), Error> {
+        self.persistence
+            .refusal(&self.config)
+            .map_or(Ok(()), |text| Err(Error::Text(text.into_bytes().into())))
     }
 
     #[inline]
@@ -176,8 +194,7 @@ impl Context {
     pub fn release(&mut self, ticket: Ticket, reply: &[u8]) {
         let client = &mut self.clients[self.waiters.remove(ticket).client];
         client.phase = Phase::Open;
-        client.outbox.extend_from_slice(reply);
-        client.doorbell.ring();
+        client.deliver(reply);
     }
 
     pub fn time_out(&mut self, ticket: Ticket) {

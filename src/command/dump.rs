@@ -71,7 +71,9 @@ fn restore(cx: &mut Context, args: Args) -> Outcome {
         }
         return Ok(cx.reply.ok());
     }
-    cx.db.slot(key).put(entry, Event::generic("restore"));
+    let mut slot = cx.db.slot(key);
+    slot.put(entry, Event::generic("restore"));
+    slot.set_idle(options.idle_seconds.unwrap_or(0).try_into().unwrap_or(u32::MAX));
     if let Some(deadline) = deadline.filter(|_| !options.is_absolute)
         && let Some(log) = cx.db.log_instead()
     {

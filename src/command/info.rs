@@ -46,7 +46,7 @@ const SECTIONS: &[Section] = &[
     ("Server", server),
     ("Clients", clients),
     ("Memory", memory),
-    ("Persistence", persistence),
+    ("Persistence", super::persistence::info),
     ("Stats", stats),
     ("Replication", replication),
     ("CPU", cpu),
@@ -122,14 +122,6 @@ fn memory(cx: &Context, report: &mut Report) {
     report.field("maxmemory_policy", "noeviction");
     report.field("mem_fragmentation_ratio", format_args!("{:.2}", resident as f64 / used.max(1) as f64));
     report.field("mem_allocator", "slab+mimalloc");
-}
-
-fn persistence(cx: &Context, report: &mut Report) {
-    report.field("loading", 0);
-    report.field("rdb_changes_since_last_save", cx.db.unit.changes);
-    report.field("rdb_bgsave_in_progress", 0);
-    report.field("aof_enabled", 0);
-    report.field("aof_rewrite_in_progress", 0);
 }
 
 fn stats(cx: &Context, report: &mut Report) {

@@ -31,6 +31,7 @@ mod key;
 mod list;
 mod memory;
 mod object;
+mod persistence;
 pub mod scripting;
 mod server;
 mod set;
@@ -45,6 +46,7 @@ pub use context::Context;
 pub use error::{Error, JOURNAL_FULL, Outcome};
 pub use row::{Action, Command, Flags};
 pub use scripting::ScriptRequest;
+pub use server::Control;
 pub use table::{Refusal, all, by_id, lookup};
 
 use row::Group;
@@ -74,6 +76,8 @@ fn families() -> Vec<(Group, Vec<Command>)> {
         (Group::Server, database::commands()),
         (Group::Server, server::commands()),
         (Group::Server, config::commands()),
+        (Group::Server, persistence::commands()),
+        (Group::Connection, persistence::waiting_commands()),
         (Group::Server, info::commands()),
         (Group::Server, introspection::commands()),
     ]

@@ -118,8 +118,9 @@ pub type Handler = fn(&mut Context, Args) -> Outcome;
 #[derive(Clone, Copy)]
 pub enum Action {
     Run(Handler),
-    /// These two are the engine's to interpret, since they run other commands.
+    /// The rest are the engine's to interpret, since they run other commands or need the scripts.
     Exec,
+    Control(super::Control),
     Script(ScriptRequest),
 }
 

@@ -4,6 +4,7 @@
 
 use super::Action;
 use super::prelude::*;
+use crate::client::DebugMode;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ScriptRequest {
@@ -61,6 +62,8 @@ pub struct Overrun {
 #[derive(Default)]
 pub struct Scripting {
     pub is_running: bool,
+    /// Set while the running script is being debugged.
+    pub debugging: Option<DebugMode>,
     pub overrun: Option<Box<Overrun>>,
     pub census: Census,
 }
@@ -87,8 +90,10 @@ impl Scripting {
 impl Context {
     /// Counts and logs a command that changed the pinned scripts, which are stored with the data.
     pub fn scripts_changed(&mut self, args: &[&[u8]]) {
-        self.db.unit.changes += 1;
-        self.db.unit.log.finish_command(self.db.selected, args, true);
+        if self.config.script_cache_persist {
+            self.db.unit.changes += 1;
+            self.db.unit.log.finish_command(self.db.selected, args, true);
+        }
     }
 }
 

@@ -49,7 +49,13 @@ impl Config {
         if values.len() != 1 && !setting.is_list {
             return Err(format!("{name} takes one value"));
         }
-        let value = values.join(" ");
+        let mut value = values.join(" ");
+        if setting.names[0] == "save"
+            && std::mem::replace(&mut self.has_own_save_points, true)
+            && !value.is_empty()
+        {
+            value = format!("{} {value}", (setting.get)(self));
+        }
         (setting.set)(self, &value).map_err(|cause| format!("bad value {value:?} for {name}: {cause}"))
     }
 }

@@ -5,7 +5,7 @@ mod settings;
 mod syntax;
 
 pub use settings::{Config, SETTINGS};
-pub use syntax::{Exposure, LogLevel, RollbackScope};
+pub use syntax::{Exposure, Fsync, LogLevel, RollbackScope};
 
 /// When a setting may be changed.
 #[derive(Clone, Copy, PartialEq)]

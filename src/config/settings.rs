@@ -18,6 +18,8 @@ macro_rules! settings {
             $(pub $field: $type,)*
             /// The configuration file, if one was given.
             pub file: Option<PathBuf>,
+            /// Whether the file or a flag has given save points, which further ones then add to.
+            pub(super) has_own_save_points: bool,
         }
 
         pub static SETTINGS: &[Setting] = &[$(Setting {
@@ -32,7 +34,7 @@ macro_rules! settings {
         impl Default for Config {
             fn default() -> Self {
                 // Only `dir` can fail, if the working folder is gone, and start-up then says so.
-                Self { $($field: $syntax.parse($default).unwrap_or_default(),)* file: None }
+                Self { $($field: $syntax.parse($default).unwrap_or_default(),)* file: None, has_own_save_points: false }
             }
         }
     };
@@ -51,12 +53,24 @@ settings! {
     Startup enable_debug_command: Exposure = "enable-debug-command", EXPOSURE, "no";
 
     Protected dir: PathBuf = "dir", Folder, ".";
-    Any save: () = "save", Choice(&[("", ())]), "";
-    Any appendonly: bool = "appendonly", Choice(&[("no", false)]), "no";
+    Protected dbfilename: String = "dbfilename", FileName, "dump.rdb";
+    Any save: Vec<SavePoint> = "save", SavePoints, "3600 1 300 100 60 10000";
+    Any stop_writes_on_bgsave_error: bool = "stop-writes-on-bgsave-error", YesNo, "yes";
+    Any rdbcompression: bool = "rdbcompression", YesNo, "yes";
+    Startup rdbchecksum: bool = "rdbchecksum", YesNo, "yes";
+    Any appendonly: bool = "appendonly", YesNo, "no";
+    Any appendfsync: Fsync = "appendfsync", FSYNC, "everysec";
+    Startup appenddirname: String = "appenddirname", FileName, "appendonlydir";
+    Startup appendfilename: String = "appendfilename", FileName, "appendonly.aof";
+    Any auto_aof_rewrite_percentage: u64 = "auto-aof-rewrite-percentage", Int(0, I32), "100";
+    Any auto_aof_rewrite_min_size: usize = "auto-aof-rewrite-min-size", Memory(0), "64mb";
+    Any aof_load_truncated: bool = "aof-load-truncated", YesNo, "yes";
+    Any script_cache_persist: bool = "script-cache-persist", YesNo, "yes";
 
     Any busy_reply_threshold: u64 = "busy-reply-threshold" | "lua-time-limit", Int(0, i64::MAX), "5000";
     Any script_max_memory: usize = "script-max-memory", Memory(0), "1gb";
     Any script_timeout: u64 = "script-timeout", Int(0, i64::MAX), "0";
+    Any script_debug_timeout: u64 = "script-debug-timeout", Int(1, I32), "60";
     Any rollback_on_error: RollbackScope = "rollback-on-error", ROLLBACK_SCOPE, "no";
     Any journal_max_memory: usize = "journal-max-memory", Memory(0), "256mb";
 
@@ -69,6 +83,11 @@ settings! {
     Inert set_value: usize = "set-max-listpack-value", Memory(0), "64";
     Inert zset_entries: i64 = "zset-max-listpack-entries" | "zset-max-ziplist-entries", Int(0, i64::MAX), "128";
     Inert zset_value: usize = "zset-max-listpack-value" | "zset-max-ziplist-value", Memory(0), "64";
+    Inert aof_rdb_preamble: bool = "aof-use-rdb-preamble", YesNo, "yes";
+    Inert aof_incremental_fsync: bool = "aof-rewrite-incremental-fsync", YesNo, "yes";
+    Inert rdb_incremental_fsync: bool = "rdb-save-incremental-fsync", YesNo, "yes";
+    Inert no_fsync_on_rewrite: bool = "no-appendfsync-on-rewrite", YesNo, "no";
+    Inert sanitize_payloads: u8 = "sanitize-dump-payload", Choice(&[("no", 0), ("yes", 1), ("clients", 2)]), "no";
     Inert active_rehashing: bool = "activerehashing", YesNo, "yes";
     Inert dynamic_hz: bool = "dynamic-hz", YesNo, "yes";
     Inert lazy_eviction: bool = "lazyfree-lazy-eviction", YesNo, "no";

@@ -103,6 +103,56 @@ impl Syntax<Vec<String>> for Words {
     }
 }
 
+/// The name of a file or folder inside `dir`.
+pub struct FileName;
+
+impl Syntax<String> for FileName {
+    fn parse(&self, text: &str) -> Result<String, String> {
+        let is_name = !matches!(text, "" | "." | "..") && !text.contains(['/', '\\', '\0']);
+        is_name.then(|| text.to_owned()).ok_or("the value can't be a path, just a filename".into())
+    }
+
+    fn print(&self, value: &String) -> String {
+        value.clone()
+    }
+}
+
+/// A save is due after this long, if there have been this many changes.
+#[derive(Clone)]
+pub struct SavePoint {
+    pub seconds: i64,
+    pub changes: u64,
+}
+
+pub struct SavePoints;
+
+impl Syntax<Vec<SavePoint>> for SavePoints {
+    const IS_LIST: bool = true;
+
+    fn parse(&self, text: &str) -> Result<Vec<SavePoint>, String> {
+        let point = |words: &[String]| {
+            let seconds = words[0].parse().ok().filter(|&seconds| seconds > 0)?;
+            Some(SavePoint { seconds, changes: words.get(1)?.parse().ok()? })
+        };
+        Words.parse(text)?.chunks(2).map(point).collect::<Option<_>>().ok_or("Invalid save parameters".into())
+    }
+
+    fn print(&self, value: &Vec<SavePoint>) -> String {
+        value.iter().map(|point| format!("{} {}", point.seconds, point.changes)).collect::<Vec<_>>().join(" ")
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Fsync {
+    Always,
+    #[default]
+    EverySecond,
+    No,
+}
+
+pub const FSYNC: Choice<Fsync> =
+    Choice(&[("everysec", Fsync::EverySecond), ("always", Fsync::Always), ("no", Fsync::No)]);
+
 /// An existing folder, kept as an absolute path.
 pub struct Folder;
 

@@ -10,6 +10,7 @@ use bytes::{Buf, BytesMut};
 use super::Executor;
 use crate::client::{Handle, Phase};
 use crate::command::{self, Args, Command, Refusal};
+use crate::persist::Hold;
 use crate::resp::{Parsed, Parser, ProtocolError};
 
 /// A window ends at this many arguments, before its first keys can leave the cache again.
@@ -29,6 +30,8 @@ pub struct Batch {
     /// The engine appends the replies.
     pub output: Vec<u8>,
     pub status: Status,
+    /// What the output must wait for.
+    pub hold: Hold,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -95,18 +98,21 @@ impl Executor<'_> {
         batch.output = std::mem::take(&mut cx.reply.bytes);
         cx.stats.input_bytes += used as u64;
         cx.stats.output_bytes += (batch.output.len() - output_before) as u64;
+        batch.hold = Hold { written: cx.clients[cx.caller].logged, seen: cx.persistence.logged };
         batch.status = match cx.clients[cx.caller].phase {
             _ if cx.stopping => Status::Shutdown,
             Phase::Closing => Status::Close,
-            Phase::Open if !is_drained => Status::Unfinished,
-            Phase::Open | Phase::Waiting(_) => Status::Idle,
+            Phase::Open | Phase::Debugging if !is_drained => Status::Unfinished,
+            Phase::Open | Phase::Debugging | Phase::Waiting(_) => Status::Idle,
         };
     }
 
     #[inline]
     fn can_go_on(&self) -> bool {
         let cx = &self.cx;
-        cx.clients[cx.caller].phase == Phase::Open && cx.reply.bytes.len() < MOST_OUTPUT && !cx.stopping
+        matches!(cx.clients[cx.caller].phase, Phase::Open | Phase::Debugging)
+            && cx.reply.bytes.len() < MOST_OUTPUT
+            && !cx.stopping
     }
 
     /// Returns how many bytes were used, and whether no whole command is left.

@@ -1,7 +1,8 @@
 //! The path of one command from a client: admit it, queue or run it, and commit its unit.
 
 use super::Executor;
-use crate::command::{Action, Args, Command, Error, Flags, Outcome, Refusal};
+use crate::client::Phase;
+use crate::command::{self, Action, Args, Command, Error, Flags, Outcome, Refusal, ScriptRequest};
 use crate::config::RollbackScope;
 
 impl Executor<'_> {
@@ -13,6 +14,9 @@ impl Executor<'_> {
         }
         let client = &mut self.cx.clients[self.cx.caller];
         client.active_at = self.cx.clock.last();
+        if client.phase == Phase::Debugging {
+            return self.pass_to_debugger(args);
+        }
         let command = match found {
             Ok(command) => command,
             Err(refusal @ Refusal::Arity(command)) => {
@@ -29,6 +33,11 @@ impl Executor<'_> {
             self.cx.client().session.transaction.queue.push(command.id, &args);
             self.cx.reply.raw(b"+QUEUED\r\n");
             return;
+        }
+        if let Action::Script(ScriptRequest::Eval | ScriptRequest::EvalReadOnly) = command.action
+            && let Some(mode) = self.cx.client().session.debug
+        {
+            return self.schedule_debugging(mode, args);
         }
         // What is admitted in the middle of a script writes nothing, and must leave that unit alone.
         let is_unit = !self.is_busy();
@@ -57,6 +66,14 @@ impl Executor<'_> {
         if queues && command.is(Flags::FINAL) && self.cx.wants_rollback(RollbackScope::All) {
             return Err(Error::irreversible(command.name));
         }
+        if self.cx.persistence.loading.is_some() && !command.is(Flags::LOADING) {
+            return Err(Error::Fixed("LOADING Redis is loading the dataset in memory"));
+        }
+        if let Err(error) = self.cx.check_disk()
+            && self.would_write(command)
+        {
+            return Err(error);
+        }
         if self.is_busy() && !command.is(Flags::ALLOW_BUSY) {
             return Err(self
                 .cx
@@ -65,6 +82,15 @@ impl Executor<'_> {
                 .unwrap_or(Error::Fixed("BUSY Redis is busy running a script.")));
         }
         Ok(())
+    }
+
+    /// PING counts, as in Redis, so that health checks notice a failed disk.
+    fn would_write(&self, command: &Command) -> bool {
+        let mut queued = self.cx.clients[self.cx.caller].session.transaction.queue.iter();
+        command.is(Flags::WRITE)
+            || command.name == "ping"
+            || matches!(command.action, Action::Exec)
+                && queued.any(|(id, _)| command::by_id(id).is(Flags::WRITE))
     }
 
     /// Refuses a command, which spoils the transaction that it was meant for.
@@ -91,8 +117,9 @@ impl Executor<'_> {
                 self.cx.clock.read();
                 outcome
             }
-            // These two end with a reading of the clock of their own.
+            // These end with a reading of the clock of their own.
             Action::Exec => self.exec(),
+            Action::Control(control) => self.control(control, args),
             Action::Script(request) => {
                 let mut scripts = self.scripts.take().expect("no script is admitted while one runs");
                 let outcome = scripts.run(self, request, args);
@@ -128,6 +155,9 @@ impl Executor<'_> {
     #[inline]
     pub(super) fn close_unit(&mut self) {
         self.cx.db.unit.close_journal();
+        if !self.cx.db.unit.log.is_empty() {
+            self.append_to_log();
+        }
         if !self.cx.db.unit.effects.is_empty() {
             self.cx.announce_effects();
         }

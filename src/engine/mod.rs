@@ -6,8 +6,12 @@
 //! reference to the state and no re-entry of the network's runtime.
 
 mod batch;
+mod control;
+mod debugger;
+mod disk;
 mod dispatch;
 mod exec;
+mod loading;
 #[cfg(test)]
 pub mod testing;
 #[cfg(test)]
@@ -16,6 +20,7 @@ mod timer;
 mod waiting;
 
 use std::cell::Cell;
+use std::collections::VecDeque;
 use std::mem::replace;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -31,6 +36,7 @@ use crate::clock::Clock;
 use crate::collections::table::NEVER;
 use crate::command::Context;
 use crate::config::Config;
+use crate::persist::Release;
 use crate::resp::Reply;
 use crate::script::{Host, Scripts};
 
@@ -42,6 +48,10 @@ pub enum Request {
     Tick,
     /// Sees to the waiting clients whose time has come.
     Alarm,
+    /// Writes the log, and moves snapshots on.
+    Disk,
+    /// Loads the data. It overruns, as a script does.
+    Load,
     /// Lets the script that overran go on.
     Resume,
     /// For what is rare and runs no script.
@@ -55,9 +65,15 @@ pub enum Response {
     Ticked(Duration),
     /// How long until the next alarm is due, unless the alarm's doorbell rings first.
     Alarmed(Option<Duration>),
+    /// How long until the disk needs attention again, unless its doorbell rings first, and which
+    /// replies may leave.
+    Disk(Duration, Release),
+    Loaded(std::io::Result<()>),
     Visited,
     /// The request is held up by a script. Send others, and then [`Request::Resume`] for its response.
     Overrun,
+    /// As `Overrun`, but the script is waiting for its debugger, so there is no hurry.
+    Paused,
 }
 
 pub struct Engine {
@@ -75,6 +91,8 @@ pub struct Executor<'a> {
     last_client_id: u64,
     /// Clients that left while a script was running, perhaps on their behalf.
     departed: Vec<Handle>,
+    /// The Lua debugging sessions, of which the first may be running.
+    debuggers: VecDeque<debugger::Session>,
     alarm_bell: Option<Arc<Doorbell>>,
     /// When the next [`Request::Alarm`] is expected, in Unix milliseconds.
     planned_alarm: i64,
@@ -91,6 +109,7 @@ impl Engine {
                 scratch: Default::default(),
                 last_client_id: 0,
                 departed: Vec::new(),
+                debuggers: VecDeque::new(),
                 alarm_bell: None,
                 planned_alarm: NEVER,
             };
@@ -111,7 +130,8 @@ impl Engine {
         else {
             unreachable!("only dropping the engine stops it")
         };
-        self.overrunning = matches!(response, Response::Overrun) || self.overrunning && !resumes;
+        self.overrunning =
+            matches!(response, Response::Overrun | Response::Paused) || self.overrunning && !resumes;
         response
     }
 
@@ -133,6 +153,11 @@ impl Engine {
             cx.stats.connections_received += 1;
             cx.clients.insert(Client::new(*last_client_id, peer, doorbell, cx.clock.read()))
         })
+    }
+
+    /// Answers a signal: whether the process may end, or `None` if that must be asked again in a moment.
+    pub fn terminate(&mut self) -> Option<bool> {
+        self.visit(|executor| executor.terminate())
     }
 
     /// The bell rings when an alarm is needed earlier than the engine last said.
@@ -165,7 +190,14 @@ impl Executor<'_> {
                 Response::Batch(batch)
             }
             Request::Tick => Response::Ticked(self.tick()),
-            Request::Alarm => Response::Alarmed(self.sound_alarms()),
+            Request::Alarm => {
+                if !self.is_busy() {
+                    self.run_debuggers();
+                }
+                Response::Alarmed(self.sound_alarms())
+            }
+            Request::Disk => Response::Disk(self.tend_disk(), self.cx.persistence.release(&self.cx.config)),
+            Request::Load => Response::Loaded(self.load()),
             Request::Visit(visit) => {
                 visit(self);
                 Response::Visited
@@ -184,6 +216,7 @@ impl Executor<'_> {
         if self.is_busy() && client == self.cx.caller {
             return self.departed.push(client);
         }
+        self.debuggers.retain(|session| session.client != client);
         let mut client = self.cx.clients.remove(client);
         self.cx.watches.clear(&mut client.watchlist);
         if let Phase::Waiting(ticket) = client.phase {
@@ -196,6 +229,18 @@ impl Executor<'_> {
         while let Some(client) = self.departed.pop() {
             self.disconnect(client);
         }
+    }
+
+    /// Gives the current request an interim response, and handles others until it is resumed.
+    fn suspend(&mut self, interim: Response) {
+        let interrupted = self.switch_caller((self.cx.caller, self.cx.db.selected, Reply::default()));
+        let mut request = self.link.suspend(interim);
+        while !matches!(request, Request::Resume) {
+            let response = self.handle(request);
+            self.cx.caller = interrupted.0;
+            request = self.link.suspend(response);
+        }
+        self.switch_caller(interrupted);
     }
 
     /// Makes commands run for another client, with its database and output. Returns the old three.
@@ -212,13 +257,14 @@ impl Host for Executor<'_> {
     }
 
     fn serve_others(&mut self) {
-        let interrupted = self.switch_caller((self.cx.caller, self.cx.db.selected, Reply::default()));
-        let mut request = self.link.suspend(Response::Overrun);
-        while !matches!(request, Request::Resume) {
-            let response = self.handle(request);
-            self.cx.caller = interrupted.0;
-            request = self.link.suspend(response);
-        }
-        self.switch_caller(interrupted);
+        self.suspend(Response::Overrun);
+    }
+
+    fn tell_debugger(&mut self, output: &[u8]) {
+        self.cx.client().deliver(output);
+    }
+
+    fn await_debugger(&mut self) -> Option<Vec<Vec<u8>>> {
+        self.next_debugger_command()
     }
 }

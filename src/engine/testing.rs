@@ -45,6 +45,33 @@ impl TestEngine {
         self.engine.send(Request::Tick);
     }
 
+    pub fn elapsed_ms(&self) -> u64 {
+        self.now.get() / 1_000_000
+    }
+
+    /// Loads the files that the settings point to.
+    pub fn load(&mut self) -> std::io::Result<()> {
+        let mut request = Request::Load;
+        loop {
+            match self.engine.send(request) {
+                Response::Loaded(result) => return result,
+                _ => request = Request::Resume,
+            }
+        }
+    }
+
+    /// Writes the log, and runs any snapshot to its end.
+    pub fn finish_disk_work(&mut self) {
+        self.engine.send(Request::Disk);
+        self.engine.visit(|executor| executor.finish_job()).unwrap();
+    }
+
+    /// Leaves a connection open under a name that nothing uses, so that its own name starts a new one.
+    pub fn set_aside(&mut self, connection: &str) {
+        let batch = self.connections.remove(connection).expect("an open connection");
+        self.connections.insert(format!("aside {}", batch.client), batch);
+    }
+
     pub fn with<T: 'static>(&mut self, visit: impl FnOnce(&mut Context) -> T + 'static) -> T {
         self.engine.with(visit)
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::Executor;
 use crate::client::{Phase, Ticket, Wait, Waiter};
 use crate::collections::table::NEVER;
-use crate::command::{self, Args};
+use crate::command::{self, Args, Flags};
 use crate::resp::Reply;
 
 impl Executor<'_> {
@@ -38,7 +38,7 @@ impl Executor<'_> {
         self.set_alarm();
     }
 
-    fn try_again(&mut self, ticket: Ticket) {
+    pub(super) fn try_again(&mut self, ticket: Ticket) {
         let waiter = self.cx.waiters.get(ticket);
         let (client, db, words) = (waiter.client, waiter.db, waiter.command.clone());
         let args: Vec<&[u8]> = words.iter().map(Vec::as_slice).collect();
@@ -47,19 +47,15 @@ impl Executor<'_> {
         let interrupted = self.switch_caller((client, db, reply));
 
         self.begin_unit();
-        if let Err(error) = self.perform(command, Args(&args)) {
+        let admitted = if command.is(Flags::WRITE) { self.cx.check_disk() } else { Ok(()) };
+        if let Err(error) = admitted.and_then(|()| self.perform(command, Args(&args))) {
             self.cx.reply.error(error.text());
         }
+        self.close_unit();
         let (_, _, reply) = self.switch_caller(interrupted);
         match self.cx.wait.take() {
-            Some(wait) => {
-                self.close_unit();
-                self.cx.waiters.rest(ticket, Some(wait.timeout), &self.cx.db);
-            }
-            None => {
-                self.cx.release(ticket, &reply.bytes);
-                self.close_unit();
-            }
+            Some(wait) => self.cx.waiters.rest(ticket, Some(wait.timeout), &self.cx.db),
+            None => self.cx.release(ticket, &reply.bytes),
         }
     }
 

@@ -61,8 +61,27 @@ impl Log {
         }
     }
 
-    pub(super) fn size(&self) -> usize {
-        self.bytes.len()
+    /// Starts a log that is replayed on its own, or stops keeping one.
+    pub fn restart(&mut self, wanted: bool) {
+        (self.wanted, self.selected) = (wanted, None);
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.commands == 0
+    }
+
+    /// Moves the finished unit's commands to `out`, as a transaction if there are several, so that a replay
+    /// has all of them or none.
+    pub fn drain_into(&mut self, out: &mut Vec<u8>) {
+        let (open, close): (&[u8], &[u8]) =
+            if self.commands > 1 { (b"*1\r\n$5\r\nMULTI\r\n", b"*1\r\n$4\r\nEXEC\r\n") } else { (b"", b"") };
+        for part in [open, &self.bytes, close] {
+            out.extend_from_slice(part);
+        }
+        self.commands = 0;
+        self.bytes.clear();
+        self.bytes.shrink_to(1 << 20);
     }
 
     pub(super) fn mark(&self) -> Mark {

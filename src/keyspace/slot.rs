@@ -89,6 +89,14 @@ impl<'a> Slot<'a> {
         }
     }
 
+    /// Makes a key that was just stored look as if it had not been used for this long.
+    pub fn set_idle(&mut self, seconds: u32) {
+        if let Ok(position) = self.place {
+            self.database.table[position]
+                .set_access(self.unit.second().wrapping_sub(seconds.min((1 << 24) - 1)));
+        }
+    }
+
     /// Adds a keyspace notification to those of the changes themselves.
     #[inline]
     pub fn notify(&mut self, event: Event) {

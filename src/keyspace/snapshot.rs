@@ -12,6 +12,9 @@ use crate::value::Entry;
 /// Receives each entry of a snapshot once, in no particular order.
 pub trait Sink: std::any::Any {
     fn take(&mut self, db: usize, entry: &Entry);
+
+    /// Follows the last entry.
+    fn finish(self: Box<Self>);
 }
 
 /// How far the running snapshot has come in one database.
@@ -78,17 +81,18 @@ impl Keyspace {
         (self.unit.sink.as_deref_mut()? as &mut dyn std::any::Any).downcast_mut()
     }
 
-    /// Captures up to about 2,000 more entries, between units. Returns the sink once it has had them all.
-    pub fn advance_snapshot(&mut self) -> Option<Box<dyn Sink>> {
-        let (sink, flushed) = (self.unit.sink.as_deref_mut()?, &mut self.unit.journal.uncaptured);
+    /// Captures up to about 2,000 more entries, between units. After the last, the snapshot is over.
+    pub fn advance_snapshot(&mut self) {
+        let (Some(sink), flushed) = (self.unit.sink.as_deref_mut(), &mut self.unit.journal.uncaptured) else {
+            return;
+        };
         // Flushed databases come first, since they hold memory for nothing else.
         let mut databases = flushed.iter_mut().chain(&mut self.databases);
         let Some((cursor, database)) = databases.find_map(|database| Some((database.cursor?, database)))
         else {
-            return self.unit.sink.take();
+            return self.unit.sink.take().map_or((), |sink| sink.finish());
         };
         database.advance(cursor, sink);
         flushed.extract_if(.., |database| database.cursor.is_none()).for_each(reclaim::database);
-        None
     }
 }

@@ -53,7 +53,9 @@ impl Pool {
     #[inline]
     pub fn return_output(&self, mut output: Vec<u8>) {
         let mut outputs = self.outputs.borrow_mut();
-        if output.capacity() <= LARGEST_KEPT && outputs.len() < MOST_KEPT {
+        // While replies wait for the log, every busy connection holds a buffer.
+        let most = if output.capacity() <= READ_SIZE { 32 * MOST_KEPT } else { MOST_KEPT };
+        if output.capacity() <= LARGEST_KEPT && outputs.len() < most {
             output.clear();
             outputs.push(output);
         }

@@ -73,6 +73,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
 
     /// Writes what it can, and waits until the engine has something to do or the connection is over.
     fn poll_work(&mut self, task: &mut Context) -> Poll<io::Result<bool>> {
+        ready!(self.server.gate.poll_open(self.batch.hold, task));
         let flushed = self.poll_flush(task)?;
         if matches!(self.batch.status, Status::Close | Status::Shutdown) {
             return flushed.map(|()| Ok(false));

@@ -2,7 +2,9 @@
 
 mod buffers;
 mod connection;
+mod gate;
 mod listener;
+mod timers;
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -24,6 +26,7 @@ use crate::engine::{Engine, Request, Response};
 struct Server {
     engine: RefCell<Engine>,
     buffers: buffers::Pool,
+    gate: gate::Gate,
     stop: Notify,
 }
 
@@ -33,10 +36,11 @@ impl Server {
     async fn ask(&self, mut request: Request) -> Response {
         loop {
             let response = self.engine.borrow_mut().send(request);
-            if !matches!(response, Response::Overrun) {
-                return response;
+            match response {
+                Response::Overrun => tokio::task::yield_now().await,
+                Response::Paused => Box::pin(tokio::time::sleep(Duration::from_millis(2))).await,
+                response => return response,
             }
-            tokio::task::yield_now().await;
             request = Request::Resume;
         }
     }
@@ -56,21 +60,47 @@ pub fn serve(config: Config) -> Result<(), String> {
 async fn run(config: Config) -> Result<(), String> {
     let watch = |kind| signal(kind).map_err(|error| format!("cannot handle signals: {error}"));
     let (mut terminate, mut interrupt) = (watch(SignalKind::terminate())?, watch(SignalKind::interrupt())?);
+    // Ignored, so that a limit on file sizes fails a write as a full disk does, and does not kill the server.
+    watch(SignalKind::from_raw(libc::SIGXFSZ)).map(drop)?;
     let listeners = listener::bind(&config)?;
     let engine =
         Engine::new(config, Clock::system()).map_err(|error| format!("cannot start the engine: {error}"))?;
-    let server =
-        Rc::new(Server { engine: RefCell::new(engine), buffers: Default::default(), stop: Notify::new() });
+    let server = Rc::new(Server {
+        engine: RefCell::new(engine),
+        buffers: Default::default(),
+        gate: Default::default(),
+        stop: Notify::new(),
+    });
+    // Spawned first, so that no client is served before loading has begun.
+    let mut disk = spawn_local(timers::disk(server.clone()));
+    spawn_local(timers::alarm(server.clone()));
     for listener in listeners {
         spawn_local(listener::accept(server.clone(), listener));
     }
-    spawn_local(tick(server.clone()));
-    spawn_local(alarm(server.clone()));
-    tracing::info!("Ready to accept connections");
-    let cause = tokio::select! {
-        _ = terminate.recv() => "SIGTERM",
-        _ = interrupt.recv() => "SIGINT",
-        () = server.stop.notified() => "SHUTDOWN",
+    let cause = loop {
+        let signal = tokio::select! {
+            _ = terminate.recv() => "SIGTERM",
+            _ = interrupt.recv() => "SIGINT",
+            () = server.stop.notified() => break "SHUTDOWN",
+            Ok(Err(error)) = &mut disk => return Err(format!("cannot load the data: {error}")),
+        };
+        tracing::info!("Received {signal}");
+        let may_end = async {
+            loop {
+                let verdict = server.engine.borrow_mut().terminate();
+                match verdict {
+                    Some(may_end) => break may_end,
+                    None => tokio::time::sleep(Duration::from_millis(10)).await,
+                }
+            }
+        };
+        tokio::select! {
+            may_end = may_end => if may_end { break signal },
+            () = server.stop.notified() => break "SHUTDOWN",
+        }
+        tracing::error!(
+            "Still running, so as not to lose data. SHUTDOWN NOSAVE FORCE stops the server regardless"
+        );
     };
     tracing::info!("Stopped by {cause}");
     Ok(())
@@ -79,20 +109,4 @@ async fn run(config: Config) -> Result<(), String> {
 /// A doorbell that wakes the current task.
 async fn doorbell() -> Arc<Doorbell> {
     poll_fn(|task| Poll::Ready(Doorbell::new(task.waker().clone()))).await
-}
-
-async fn alarm(server: Rc<Server>) {
-    let bell = doorbell().await;
-    server.engine.borrow_mut().set_alarm_bell(bell.clone());
-    while let Response::Alarmed(pause) = server.ask(Request::Alarm).await {
-        let rung = poll_fn(|_| if bell.answer() { Poll::Ready(()) } else { Poll::Pending });
-        // Ringing and running out of time call for the same next step.
-        let _ = tokio::time::timeout(pause.unwrap_or(Duration::MAX), rung).await;
-    }
-}
-
-async fn tick(server: Rc<Server>) {
-    while let Response::Ticked(pause) = server.ask(Request::Tick).await {
-        tokio::time::sleep(pause).await;
-    }
 }

@@ -127,6 +127,10 @@ impl<'a> Bridge<'a> {
         match admitted {
             Ok(command) => {
                 if command.is(command::Flags::WRITE) {
+                    // A script that has begun to write is not stopped halfway.
+                    if !self.undo.wrote {
+                        cx.check_disk().inspect_err(|error| cx.count_rejection(Some(command), error))?;
+                    }
                     self.undo.before_write(cx);
                 }
                 self.commands += 1;
@@ -195,7 +199,7 @@ impl<'a> Bridge<'a> {
         if !(0..=3).contains(&targets) {
             return Err("ERR Invalid replication flags. Use REPL_AOF, REPL_REPLICA, REPL_ALL or REPL_NONE.");
         }
-        self.host.cx().db.unit.log.muted = targets == 0;
+        self.host.cx().db.unit.log.muted = targets & 1 == 0;
         Ok(0)
     }
 }

@@ -46,6 +46,13 @@ pub trait Host {
 
     /// Answers other clients, who may ask for the script to be killed, and then returns.
     fn serve_others(&mut self);
+
+    /// Sends RESP to the client that is debugging the script.
+    fn tell_debugger(&mut self, output: &[u8]);
+
+    /// Answers other clients until the debugging one has sent a command. `None` means that the session must
+    /// end: its client has left or been idle for too long, or the script has been killed.
+    fn await_debugger(&mut self) -> Option<Vec<Vec<u8>>>;
 }
 
 /// Each Lua state is made on first use, and a flush drops it whole. Its memory belongs to this thread's

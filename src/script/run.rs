@@ -42,6 +42,9 @@ pub fn run(host: &mut dyn Host, sandbox: &mut Sandbox, scratch: &mut Reply, call
         return Err(Error::Fixed("ERR Can not execute a script with write flag using *_ro command."));
     }
     let cx = host.cx();
+    if !call.flags.intersects(Flags::NO_WRITES | Flags::UNDECLARED) {
+        cx.check_disk()?;
+    }
     let (database, memory_limit, started) = (cx.db.selected, super::memory_limit(cx), cx.clock.last());
     mem::swap(&mut cx.reply, scratch);
     let reply = &mut *scratch;

@@ -2,7 +2,9 @@
 
 mod atomicity;
 mod busy;
+mod durability;
 mod examples;
+mod migration;
 mod payloads;
 mod protocol;
 mod redis_tools;

@@ -56,7 +56,7 @@ fn the_example_file_loads_and_names_every_setting() {
         );
     }
     for settings in [&mut from_example, &mut defaults] {
-        settings.retain(|(name, _)| name != "port" && name != "dir");
+        settings.retain(|(name, _)| !["port", "dir"].contains(&&**name));
     }
     assert_eq!(from_example, defaults);
 }

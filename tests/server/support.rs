@@ -44,21 +44,7 @@ impl Server {
     pub fn start_in(program: &str, folder: Arc<TempDir>, arguments: &[&str]) -> Self {
         // Another test may take the port between its choice and the server's start.
         for _ in 0..5 {
-            let port = free_port();
-            let log = std::fs::File::create(folder.path().join("log")).unwrap();
-            let (file, flags) =
-                arguments.split_at(arguments.iter().take_while(|word| !word.starts_with("--")).count());
-            let process = Command::new(program)
-                .args(file)
-                .args(["--port", &port.to_string(), "--bind", "127.0.0.1", "--save", "", "--dir"])
-                .arg(folder.path())
-                .args(flags)
-                .stdout(log.try_clone().unwrap())
-                .stderr(log)
-                .stdin(Stdio::null())
-                .spawn()
-                .unwrap_or_else(|error| panic!("cannot run {program}: {error}"));
-            let mut server = Self { process, port, folder: folder.clone() };
+            let mut server = Self::spawn(program, folder.clone(), free_port(), arguments);
             eventually(|| {
                 server.log().contains("Ready to accept") || server.process.try_wait().unwrap().is_some()
             });
@@ -68,6 +54,24 @@ impl Server {
             assert!(server.log().contains("in use"), "the server did not start: {}", server.log());
         }
         panic!("found no free port");
+    }
+
+    /// As [`Self::start_in`], without waiting for the server to be ready.
+    pub fn spawn(program: &str, folder: Arc<TempDir>, port: u16, arguments: &[&str]) -> Self {
+        let log = std::fs::File::create(folder.path().join("log")).unwrap();
+        let (file, flags) =
+            arguments.split_at(arguments.iter().take_while(|word| !word.starts_with("--")).count());
+        let process = Command::new(program)
+            .args(file)
+            .args(["--port", &port.to_string(), "--bind", "127.0.0.1", "--save", "", "--dir"])
+            .arg(folder.path())
+            .args(flags)
+            .stdout(log.try_clone().unwrap())
+            .stderr(log)
+            .stdin(Stdio::null())
+            .spawn()
+            .unwrap_or_else(|error| panic!("cannot run {program}: {error}"));
+        Self { process, port, folder }
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {

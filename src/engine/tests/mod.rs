@@ -1,4 +1,5 @@
 mod dataset;
+mod durability_property;
 mod generator;
 mod retry;
 mod rollback;

@@ -117,7 +117,7 @@ fn what_cannot_be_undone_is_refused() {
 /// that the journal misses.
 #[test]
 fn every_command_that_is_not_about_data_has_been_judged() {
-    let harmless = "unwatch ping echo select time info flushdb flushall swapdb dbsize config|get client|id client|getname \
+    let harmless = "lastsave wait waitaof unwatch ping echo select time info flushdb flushall swapdb dbsize config|get client|id client|getname \
         eval evalsha fcall eval_ro evalsha_ro fcall_ro script|load script|exists script|kill function|list \
         function|dump function|kill function|stats";
     for command in command::all() {

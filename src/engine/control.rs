@@ -1,0 +1,122 @@
+//! The commands that save, reload and stop the server, which need the scripts as well as the data.
+
+use super::Executor;
+use crate::command::scripting::Kill;
+use crate::command::{Args, Control, Error, Outcome};
+use crate::resp::Replied;
+
+const ALREADY_SAVING: Error = Error::Fixed("ERR Background save already in progress");
+
+impl Executor<'_> {
+    pub(super) fn control(&mut self, control: Control, args: Args) -> Outcome {
+        let outcome = match control {
+            Control::Save => self.save(),
+            Control::BackgroundSave => self.background_save(args),
+            Control::Rewrite => self.rewrite(),
+            Control::Shutdown => self.shutdown(args),
+        };
+        self.cx.clock.read();
+        outcome
+    }
+
+    fn save(&mut self) -> Outcome {
+        if self.cx.persistence.is_saving() {
+            return Err(ALREADY_SAVING);
+        }
+        // A running rewrite goes first. Its outcome is its own business.
+        let _ = self.finish_job();
+        self.start_save().and_then(|()| self.finish_job()).map_err(Error::new)?;
+        Ok(self.cx.reply.ok())
+    }
+
+    /// A snapshot cannot start in the middle of a transaction, or beside another.
+    fn must_schedule(&mut self) -> bool {
+        self.cx.persistence.ring();
+        self.cx.persistence.job.is_some() || self.cx.client().session.transaction.open
+    }
+
+    fn background_save(&mut self, args: Args) -> Outcome {
+        let may_schedule = match args.rest(1) {
+            [] => self.cx.client().session.transaction.open,
+            [word] if word.eq_ignore_ascii_case(b"SCHEDULE") => true,
+            _ => return Err(Error::Syntax),
+        };
+        if self.cx.persistence.is_saving() {
+            return Err(ALREADY_SAVING);
+        }
+        if !self.must_schedule() {
+            self.start_save().map_err(Error::new)?;
+            return Ok(self.cx.reply.status("Background saving started"));
+        }
+        if !may_schedule {
+            return Err(Error::Fixed(
+                "ERR Another child process is active (AOF?): can't BGSAVE right now. \
+                 Use BGSAVE SCHEDULE in order to schedule a BGSAVE whenever possible.",
+            ));
+        }
+        self.cx.persistence.saves.is_scheduled = true;
+        Ok(self.cx.reply.status("Background saving scheduled"))
+    }
+
+    fn rewrite(&mut self) -> Outcome {
+        if self.cx.persistence.is_rewriting() {
+            return Err(Error::Fixed("ERR Background append only file rewriting already in progress"));
+        }
+        if self.must_schedule() {
+            self.cx.persistence.rewrites.is_scheduled = true;
+            return Ok(self.cx.reply.status("Background append only file rewriting scheduled"));
+        }
+        const FAILED: &str = "ERR Can't execute an AOF background rewriting. Please check the server logs for more information.";
+        self.start_rewrite().map_err(|_| Error::Fixed(FAILED))?;
+        Ok(self.cx.reply.status("Background append only file rewriting started"))
+    }
+
+    fn shutdown(&mut self, args: Args) -> Outcome {
+        const OPTIONS: [&[u8]; 5] = [b"NOSAVE", b"SAVE", b"ABORT", b"NOW", b"FORCE"];
+        let mut given = [false; OPTIONS.len()];
+        for word in args.rest(1) {
+            given[OPTIONS
+                .iter()
+                .position(|option| option.eq_ignore_ascii_case(word))
+                .ok_or(Error::Syntax)?] = true;
+        }
+        let [nosave, save, abort, now, force] = given;
+        if nosave && save || abort && (nosave || save || now || force) {
+            return Err(Error::Syntax);
+        }
+        if abort {
+            return Err(Error::Fixed("ERR No shutdown in progress."));
+        }
+        if !nosave && let Some(busy) = self.cx.scripting.busy_error() {
+            return Err(busy);
+        }
+        self.cx.stopping = self.stop(save || !nosave && !self.cx.config.save.is_empty()) || force;
+        // The closed connection is the answer.
+        if self.cx.stopping {
+            Ok(Replied)
+        } else {
+            Err(Error::Fixed("ERR Errors trying to SHUTDOWN. Check logs."))
+        }
+    }
+
+    /// Returns whether the process can end without losing data that it should keep.
+    fn stop(&mut self, save: bool) -> bool {
+        // Half-loaded data must not replace the files that it came from.
+        self.cx.persistence.loading.is_some()
+            || self
+                .prepare_to_stop(save)
+                .inspect_err(|error| tracing::error!("cannot stop cleanly: {error}"))
+                .is_ok()
+    }
+
+    /// Answers a signal: whether the process may end, or `None` if a script must end first.
+    pub(super) fn terminate(&mut self) -> Option<bool> {
+        let save = !self.cx.config.save.is_empty();
+        if let Some(script) = self.cx.scripting.overrun.as_mut().filter(|_| save) {
+            // Saving now would keep half of the script.
+            script.kill = script.can_undo.then_some(Kill::Rollback).or(script.kill);
+            return None;
+        }
+        Some(self.stop(save))
+    }
+}

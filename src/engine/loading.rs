@@ -1,0 +1,265 @@
+//! Loading the data at start-up, while clients are answered LOADING.
+//!
+//! Either everything loads or the server does not start. No file is changed before all have been read.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::task::Waker;
+
+use super::Executor;
+use crate::client::{Client, Doorbell, Peer};
+use crate::collections::table::Item;
+use crate::command::{self, Action, Args, Error, Flags};
+use crate::persist::aof::{self, Aof, Fault, Manifest};
+use crate::persist::rdb::{self, Record};
+use crate::persist::{Loading, files, saver};
+use crate::script::Host;
+use crate::value::Entry;
+
+/// How long loading goes on between turns of answering clients, and between lines in the log.
+const TURN: u64 = 5_000_000;
+const REPORT: u64 = 2_000_000_000;
+/// Entries are inserted this many at a time, so that their cache misses overlap.
+const GROUP: usize = 32;
+
+/// One file that is being loaded.
+struct Source<'a> {
+    path: &'a Path,
+    /// Bytes in the files before it.
+    before: u64,
+    /// Whether commands follow that may refer to keys which have expired since.
+    is_log: bool,
+    next_turn: u64,
+}
+
+impl Source<'_> {
+    fn fault(&self, offset: u64, cause: impl std::fmt::Display) -> io::Error {
+        io::Error::other(format!("{} at offset {offset}: {cause}", self.path.display()))
+    }
+}
+
+fn text(error: &Error) -> String {
+    error.text().escape_ascii().to_string().replace("\\'", "'")
+}
+
+impl Executor<'_> {
+    pub(super) fn load(&mut self) -> io::Result<()> {
+        let config = self.cx.config.clone();
+        let snapshot = config.dir.join(&config.dbfilename);
+        if !config.save.is_empty() || snapshot.exists() {
+            match self.cx.persistence.locks.claim(&snapshot) {
+                Err(error) if error.kind() == io::ErrorKind::ResourceBusy => return Err(error),
+                // Nothing can be written here, so nothing can be overwritten. A save will say so again.
+                Err(error) => tracing::warn!("saving will fail: {error}"),
+                Ok(()) => {}
+            }
+        }
+        let mut has_log = false;
+        if config.appendonly {
+            self.cx.persistence.locks.claim(&Manifest::claim(&config))?;
+            has_log = self.load_log()?;
+        }
+        if !has_log && snapshot.try_exists().map_err(files::about(&snapshot))? {
+            self.load_files(&[snapshot], false)?;
+        }
+        let cx = &mut self.cx;
+        (cx.persistence.saved_at, cx.persistence.saved_changes) =
+            (cx.clock.unix_us() / 1_000_000, cx.db.unit.changes);
+        if config.appendonly && !has_log {
+            self.start_rewrite()?;
+            self.finish_job()?;
+        }
+        self.cx.persistence.loading = None;
+        Ok(())
+    }
+
+    /// Returns whether there is a log.
+    fn load_log(&mut self) -> io::Result<bool> {
+        let mut manifest = Manifest::read(&self.cx.config)?;
+        let single_file = manifest.single_file(&self.cx.config.dir);
+        let paths: Vec<_> = match &single_file {
+            Some(path) => vec![path.clone()],
+            None if manifest.is_empty() => return manifest.check_folder_is_unused().map(|()| false),
+            None => manifest.parts().map(|part| manifest.path_of(part)).collect(),
+        };
+        self.load_files(&paths, true)?;
+        single_file.map_or(Ok(()), |path| manifest.adopt(&path))?;
+        let state = &mut self.cx.persistence;
+        state.aof = Some(Aof::resume(manifest, state.logged, state.bell.clone())?);
+        self.cx.db.unit.log.restart(true);
+        Ok(true)
+    }
+
+    fn load_files(&mut self, paths: &[PathBuf], is_log: bool) -> io::Result<()> {
+        let size =
+            |path: &PathBuf| path.metadata().map(|metadata| metadata.len()).map_err(files::about(path));
+        let sizes = paths.iter().map(size).collect::<io::Result<Vec<u64>>>()?;
+        let (cx, total_bytes) = (&mut self.cx, sizes.iter().sum());
+        let started = cx.clock.read();
+        cx.persistence.loading =
+            Some(Loading { started: cx.clock.unix_us() / 1000, total_bytes, loaded_bytes: 0 });
+        // Commands run on behalf of a client.
+        cx.caller =
+            cx.clients.insert(Client::new(0, Peer::default(), Doorbell::new(Waker::noop().clone()), started));
+        let mut before = 0;
+        for (path, size) in paths.iter().zip(sizes) {
+            tracing::info!("Loading {}, {size} bytes", path.display());
+            let mut source = Source { path, before, is_log, next_turn: 0 };
+            before += size;
+            if let Some(whole) = self.load_file(&mut source, size)? {
+                self.cut_torn_end(&source, whole, size, before == total_bytes)?;
+            }
+        }
+        let cx = &mut self.cx;
+        cx.clients.remove(cx.caller);
+        cx.reset_stats();
+        let keys: usize = cx.db.databases().iter().map(|database| database.len()).sum();
+        tracing::info!("Loaded {keys} keys in {:.3} seconds", (cx.clock.read() - started) as f64 / 1e9);
+        Ok(())
+    }
+
+    fn cut_torn_end(&self, source: &Source, whole: u64, size: u64, is_last: bool) -> io::Result<()> {
+        if !is_last {
+            return Err(source.fault(whole, "the file ends inside a unit, but later files hold more"));
+        }
+        if !self.cx.config.aof_load_truncated {
+            return Err(source.fault(whole, "the file ends inside a unit, and aof-load-truncated is no"));
+        }
+        let (path, lost) = (source.path, size - whole);
+        tracing::warn!(
+            "{} ends in an incomplete unit: truncated at offset {whole}, dropping {lost} bytes",
+            path.display()
+        );
+        let file = File::options().write(true).open(path);
+        file.and_then(|file| file.set_len(whole).and_then(|()| file.sync_all())).map_err(files::about(path))
+    }
+
+    /// Returns how much of the file is whole, if its end is torn.
+    fn load_file(&mut self, source: &mut Source, size: u64) -> io::Result<Option<u64>> {
+        let mut input =
+            BufReader::with_capacity(1 << 18, File::open(source.path).map_err(files::about(source.path))?);
+        let start = input.fill_buf().map_err(files::about(source.path))?;
+        let is_snapshot = !source.is_log || start.starts_with(b"REDIS") || start.starts_with(b"VALKEY");
+        self.cx.db.selected = 0;
+        self.begin_loading_unit();
+        let offset = if is_snapshot { self.load_snapshot(source, &mut input, size)? } else { 0 };
+        if source.is_log { self.replay(source, aof::Reader::new(input, offset)) } else { Ok(None) }
+    }
+
+    /// Returns where the snapshot ends.
+    fn load_snapshot(
+        &mut self,
+        source: &mut Source,
+        input: &mut BufReader<File>,
+        size: u64,
+    ) -> io::Result<u64> {
+        let mut reader = rdb::Reader::new(input, size).map_err(|it| source.fault(it.offset, it.cause))?;
+        let mut group = Vec::with_capacity(GROUP);
+        loop {
+            let at = reader.offset();
+            let Some(record) = reader.next().map_err(|it| source.fault(it.offset, it.cause))? else { break };
+            let (cx, scripts) = (&mut self.cx, self.scripts.as_mut().expect("no script is running"));
+            match record {
+                Record::Entry { entry, .. } if !source.is_log && entry.is_expired(cx.db.now()) => {
+                    cx.persistence.keys_expired_on_load += 1;
+                }
+                Record::Entry { db, entry } => {
+                    let too_few =
+                        || source.fault(at, format_args!("database {db} is beyond the setting 'databases'"));
+                    let table = cx.db.databases().get(db).ok_or_else(too_few)?.table();
+                    table.prefetch_slot(table.hash(entry.key()));
+                    group.push((at, db, entry));
+                }
+                Record::Function(code) => {
+                    scripts.restore_library(cx, &code).map_err(|it| source.fault(at, text(&it)))?
+                }
+                Record::Aux(name, code) if name == saver::SCRIPT_FIELD && cx.config.script_cache_persist => {
+                    scripts.restore_script(cx, &code).map_err(|it| source.fault(at, text(&it)))?;
+                }
+                Record::Aux(..) => {}
+            }
+            if group.len() == GROUP {
+                self.insert(source, &mut group)?;
+                self.make_progress(source, at);
+            }
+        }
+        self.insert(source, &mut group)?;
+        Ok(reader.offset())
+    }
+
+    fn insert(&mut self, source: &Source, group: &mut Vec<(u64, usize, Entry)>) -> io::Result<()> {
+        self.cx.persistence.keys_loaded += group.len() as u64;
+        group.drain(..).try_for_each(|(at, db, entry)| {
+            if self.cx.db.load(db, entry) { Ok(()) } else { Err(source.fault(at, "a key appears twice")) }
+        })
+    }
+
+    fn replay(
+        &mut self,
+        source: &mut Source,
+        mut reader: aof::Reader<impl BufRead>,
+    ) -> io::Result<Option<u64>> {
+        loop {
+            match reader.read_unit() {
+                Ok(true) => {}
+                Ok(false) => return Ok(None),
+                Err(Fault::Torn(whole)) => return Ok(Some(whole)),
+                Err(Fault::Damaged(at, cause)) => return Err(source.fault(at, cause)),
+            }
+            self.begin_loading_unit();
+            for (at, words) in reader.unit() {
+                let words: smallvec::SmallVec<[&[u8]; 16]> = words.collect();
+                let failed = |error| {
+                    source.fault(
+                        at,
+                        format_args!("{:.64} failed: {}", words[0].escape_ascii().to_string(), text(&error)),
+                    )
+                };
+                self.replay_command(Args(&words)).map_err(failed)?;
+            }
+            self.close_unit();
+            self.make_progress(source, reader.offset());
+        }
+    }
+
+    fn replay_command(&mut self, args: Args) -> Result<(), Error> {
+        let command = command::lookup(&args).map_err(|refusal| refusal.error(&args))?;
+        if command.is(Flags::ADMIN | Flags::UNQUEUED) {
+            return Err(Error::new("this command has no place in a log"));
+        }
+        let outcome = self.perform(command, args);
+        self.cx.reply.bytes.clear();
+        self.cx.wait = None;
+        // Redis before 7 logged whole scripts, also those that failed after a write. Anything else is logged
+        // only if it worked, so a failure means that the data is not what it was.
+        let may_fail = matches!(command.action, Action::Script(request) if request.runs_code());
+        outcome.map(drop).or_else(|error| {
+            if may_fail && !error.text().starts_with(b"NOSCRIPT") { Ok(()) } else { Err(error) }
+        })
+    }
+
+    fn begin_loading_unit(&mut self) {
+        self.begin_unit();
+        self.cx.db.unit.suspend_expiry();
+    }
+
+    #[inline]
+    fn make_progress(&mut self, source: &mut Source, offset: u64) {
+        let now = self.cx.clock.read();
+        let Some(loading) = self.cx.persistence.loading.as_mut().filter(|_| now >= source.next_turn) else {
+            return;
+        };
+        loading.loaded_bytes = source.before + offset;
+        if source.next_turn > 0 && now / REPORT > (source.next_turn - TURN) / REPORT {
+            tracing::info!(
+                "Loaded {}% of {} bytes",
+                loading.loaded_bytes * 100 / loading.total_bytes,
+                loading.total_bytes
+            );
+        }
+        source.next_turn = now + TURN;
+        self.serve_others();
+        self.begin_loading_unit();
+    }
+}
