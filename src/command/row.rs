@@ -115,6 +115,9 @@ impl Group {
 
 pub type Handler = fn(&mut Context, Args) -> Outcome;
 
+/// Gives the index and usage of each key among arguments of the right arity.
+pub type KeyFinder = fn(Args) -> Vec<(usize, Usage)>;
+
 #[derive(Clone, Copy)]
 pub enum Action {
     Run(Handler),
@@ -136,6 +139,8 @@ pub struct Command {
     pub action: Action,
     pub flags: Flags,
     pub keys: Vec<(Keys, Usage)>,
+    /// Overrides `keys` where the options decide which keys there are, or how they are used.
+    key_finder: Option<KeyFinder>,
     pub group: Group,
     /// A bit for each of [`CATEGORIES`].
     pub categories: u32,
@@ -162,6 +167,7 @@ impl Command {
             action,
             flags: Flags::empty(),
             keys: Vec::new(),
+            key_finder: None,
             group: Group::Server,
             categories: 0,
             tips: "",
@@ -194,6 +200,10 @@ impl Command {
     pub fn keys(mut self, keys: Keys, usage: Usage) -> Self {
         self.keys.push((keys, usage));
         self
+    }
+
+    pub fn finding_keys(self, finder: KeyFinder) -> Self {
+        Self { key_finder: Some(finder), ..self }
     }
 
     /// Adds categories, separated by spaces, to those that the group and flags imply.
@@ -238,6 +248,9 @@ impl Command {
 
     /// The index and usage of each key in `args`, or `None` if they are malformed.
     pub fn keys_in(&self, args: &[&[u8]]) -> Option<Vec<(usize, Usage)>> {
+        if let Some(finder) = self.key_finder {
+            return Some(finder(Args(args)));
+        }
         let mut found = Vec::new();
         for (keys, usage) in &self.keys {
             found.extend(keys.locate(args)?.map(|index| (index, *usage - Usage::VARIABLE_FLAGS)));
