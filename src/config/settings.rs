@@ -45,6 +45,7 @@ settings! {
     Startup port: u16 = "port", Int(0, 65535), "6379";
     Startup tcp_backlog: i32 = "tcp-backlog", Int(0, I32), "511";
     Any proto_max_bulk_len: usize = "proto-max-bulk-len", Memory(1 << 20), "512mb";
+    Any hll_sparse_max_bytes: usize = "hll-sparse-max-bytes", Memory(0), "3000";
 
     Any loglevel: LogLevel = "loglevel", LOG_LEVEL, "notice";
     Startup databases: usize = "databases", Int(1, 1 << 16), "16";

@@ -1,5 +1,7 @@
 //! Changes to a string.
 
+use std::ops::Range;
+
 use super::Writer;
 use super::journal::Operands;
 use crate::collections::packed::Buffer;
@@ -35,6 +37,14 @@ impl Writer<'_, Str> {
         }
         string.resize(end.max(old_len), 0);
         &mut string[offset..end]
+    }
+
+    /// Replaces a part with bytes of any length. A boxed string is copied.
+    pub fn splice(&mut self, part: Range<usize>, bytes: &[u8]) {
+        if self.fit(self.view().len() - part.len() + bytes.len()) {
+            return self.packed_mut().splice(part, bytes.len()).copy_from_slice(bytes);
+        }
+        self.set(&[&self.view()[..part.start], bytes, &self.view()[part.end..]].concat());
     }
 
     /// Readies the string to hold `len` bytes, and returns whether it is packed.

@@ -1,0 +1,142 @@
+//! HyperLogLog commands. A sketch is an ordinary string, in the format of [`sketch`].
+
+mod debug;
+mod estimate;
+mod sketch;
+mod sparse;
+#[cfg(test)]
+mod tests;
+
+use super::prelude::*;
+use crate::keyspace::{Class, Event, Writer};
+use crate::value::{Entry, Str};
+use sketch::{HEADER, REGISTERS, Registers, Sketch};
+use sparse::Raise;
+
+#[rustfmt::skip]
+pub fn commands() -> Vec<Command> {
+    vec![
+        Command::new("pfadd @key [element]...", -2, pfadd).flags(WRITE | DENYOOM | FAST).key(1, RW | INSERT)
+            .since("2.8.9").about("Shows elements to a HyperLogLog."),
+        Command::new("pfcount @key...", -2, pfcount).flags(READONLY).keys(Keys::at(1).through(-1), RW | ACCESS)
+            .since("2.8.9").about("Estimates how many distinct elements some HyperLogLogs have seen."),
+        Command::new("pfmerge @destkey [@sourcekey]...", -2, pfmerge)
+            .flags(WRITE | DENYOOM).key(1, RW | ACCESS | INSERT).keys(Keys::at(2).through(-1), RO | ACCESS)
+            .since("2.8.9").about("Adds to a HyperLogLog all that others have seen."),
+        Command::new("pfdebug <GETREG|DECODE|ENCODING|TODENSE> @key", 3, debug::pfdebug).flags(WRITE | DENYOOM | ADMIN).key(2, RW | ACCESS)
+            .since("2.8.9").about("Shows the inside of a HyperLogLog, or makes it dense."),
+        Command::new("pfselftest", 1, debug::pfselftest).flags(ADMIN)
+            .since("2.8.9").about("Checks the HyperLogLog encodings and the accuracy of the estimate."),
+    ]
+}
+
+/// Gives a key that was missing an empty sketch.
+fn initialize(string: &mut Writer<Str>) {
+    if string.is_new() {
+        string.set(&sketch::EMPTY);
+    }
+}
+
+/// Returns whether the sketch was sparse.
+fn make_dense(string: &mut Writer<Str>) -> Result<bool, Error> {
+    let sketch = Sketch::new(string.view())?;
+    if sketch.is_dense() {
+        return Ok(false);
+    }
+    string.set(&sketch.with_dense(&sketch.registers()?));
+    Ok(true)
+}
+
+fn forget_estimate(string: &mut Writer<Str>) {
+    string.bytes_mut(HEADER - 1, 1)[0] |= sketch::STALE;
+}
+
+/// Raises a register to `rank`, and returns whether it was lower. A sparse string may grow to `longest`.
+fn raise(string: &mut Writer<Str>, index: usize, rank: u8, longest: usize) -> Result<bool, Error> {
+    let sketch = Sketch::new(string.view())?;
+    if sketch.is_dense() {
+        let (offset, shift) = sketch::dense_place(index);
+        let word = u16::from_le_bytes([string.view()[offset], string.view()[offset + 1]]);
+        if word >> shift & 63 >= rank.into() {
+            return Ok(false);
+        }
+        let word = word & !(63 << shift) | u16::from(rank) << shift;
+        string.bytes_mut(offset, 2).copy_from_slice(&word.to_le_bytes());
+    } else {
+        match sparse::raise(sketch.body(), index, rank, longest.saturating_sub(string.view().len()))? {
+            Raise::Needless => return Ok(false),
+            Raise::Edit(span, runs) => string.splice(HEADER + span.start..HEADER + span.end, &runs),
+            Raise::NeedsDense => {
+                make_dense(string)?;
+                return raise(string, index, rank, longest);
+            }
+        }
+    }
+    Ok(true)
+}
+
+fn pfadd(cx: &mut Context, args: Args) -> Outcome {
+    let mut string = cx.db.write_or_create::<Str>(args[1], "pfadd")?;
+    initialize(&mut string);
+    Sketch::new(string.view())?;
+    let mut changed = string.is_new();
+    let outcome = args.rest(2).iter().try_for_each(|element| {
+        let (index, rank) = estimate::observe(element);
+        raise(&mut string, index, rank, cx.config.hll_sparse_max_bytes).map(|raised| changed |= raised)
+    });
+    if changed {
+        forget_estimate(&mut string);
+    }
+    outcome.map(|()| cx.reply.flag(changed))
+}
+
+/// The highest of each register among the keys, and whether any of them is dense.
+fn union(cx: &mut Context, keys: &[&[u8]]) -> Result<(Registers, bool), Error> {
+    let (mut registers, mut any_dense) = ([0; REGISTERS], false);
+    for key in keys {
+        if let Some(string) = cx.db.read::<Str>(key)? {
+            let sketch = Sketch::new(string)?;
+            sketch.merge_into(&mut registers)?;
+            any_dense |= sketch.is_dense();
+        }
+    }
+    Ok((registers, any_dense))
+}
+
+fn pfcount(cx: &mut Context, args: Args) -> Outcome {
+    if args.len() > 2 {
+        let (registers, _) = union(cx, args.rest(1))?;
+        return Ok(cx.reply.int(estimate::distinct(&estimate::histogram(&registers))));
+    }
+    let key = args[1];
+    let Some(string) = cx.db.read::<Str>(key)? else { return Ok(cx.reply.int(0)) };
+    let sketch = Sketch::new(string)?;
+    if let Some(count) = sketch.cached_estimate() {
+        return Ok(cx.reply.int(count));
+    }
+    let count = estimate::distinct(&sketch.histogram()?);
+    // Caching is a write like any other, which a script that only reads must not make.
+    if !cx.scripting.is_running {
+        let (string, mut slot) = (sketch.with_estimate(count), cx.db.slot(key));
+        let entry = Entry::string(key, &string, slot.entry().and_then(Entry::deadline));
+        slot.put(entry, Event { class: Class::empty(), name: "pfcount" });
+        // Only commands with the WRITE flag are logged without asking.
+        cx.db.unit.log.finish_command(cx.db.selected, &args, true);
+    }
+    Ok(cx.reply.int(count))
+}
+
+fn pfmerge(cx: &mut Context, args: Args) -> Outcome {
+    let (registers, any_dense) = union(cx, args.rest(1))?;
+    let mut string = cx.db.write_or_create::<Str>(args[1], "pfadd")?;
+    initialize(&mut string);
+    if any_dense {
+        string.set(&Sketch::new(string.view())?.with_dense(&registers));
+    } else {
+        for (index, &rank) in registers.iter().enumerate().filter(|(_, rank)| **rank > 0) {
+            raise(&mut string, index, rank, cx.config.hll_sparse_max_bytes)?;
+        }
+    }
+    forget_estimate(&mut string);
+    Ok(cx.reply.ok())
+}
