@@ -42,3 +42,21 @@ fn an_unknown_command_is_quoted_on_one_line() {
     db.run("client nope").is_error("ERR unknown subcommand 'nope'. Try CLIENT HELP.");
     db.run("CLIENT").is_error("ERR wrong number of arguments for 'client' command");
 }
+
+#[test]
+fn keys_and_their_usage_follow_the_options() {
+    let mut db = TestEngine::new();
+    for (command, keys) in [
+        ("SET k v", "[k [OW update]]"),
+        ("SET k v GET", "[k [RW access update]]"),
+        ("DELEX k", "[k [RM delete]]"),
+        ("DELEX k IFEQ v", "[k [RW delete]]"),
+        ("BITFIELD k GET u8 0", "[k [RO access]]"),
+        ("BITFIELD k GET u8 0 SET u8 0 1", "[k [RW access update]]"),
+        ("SORT k BY store GET store", "[k [RO access]]"),
+        ("SORT k STORE a STORE b", "[k [RO access]] [b [OW update]]"),
+        ("GEORADIUS k 0 0 1 m STORE a STORE b", "[k [RO access]] [b [OW update]]"),
+    ] {
+        db.run(&format!("COMMAND GETKEYSANDFLAGS {command}")).is(&format!("[{keys}]"));
+    }
+}

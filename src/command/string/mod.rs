@@ -1,5 +1,7 @@
 //! String commands.
 
+mod increx;
+mod lcs;
 pub mod set;
 #[cfg(test)]
 mod tests;
@@ -19,7 +21,7 @@ pub fn commands() -> Vec<Command> {
             .since("1.0.0").about("Reads a string."),
         Command::new("set @key value [NX|XX|IFEQ ifeq-value|IFNE ifne-value|IFDEQ ifdeq-digest|IFDNE ifdne-digest] [GET] \
                       [EX #seconds|PX #milliseconds|EXAT #unix-time-seconds|PXAT #unix-time-milliseconds|KEEPTTL]", -3, set::set)
-            .flags(WRITE | DENYOOM).key(1, RW | ACCESS | UPDATE | VARIABLE_FLAGS)
+            .flags(WRITE | DENYOOM).key(1, RW | ACCESS | UPDATE | VARIABLE_FLAGS).finding_keys(set::set_keys)
             .since("1.0.0").about("Stores a string, optionally on a condition and with a deadline."),
         Command::new("setnx @key value", 3, set::setnx).flags(WRITE | DENYOOM | FAST).key(1, OW | INSERT)
             .since("1.0.0").about("Stores a string if the key is missing."),
@@ -32,7 +34,8 @@ pub fn commands() -> Vec<Command> {
         Command::new("getex @key [EX #seconds|PX #milliseconds|EXAT #unix-time-seconds|PXAT #unix-time-milliseconds|PERSIST]", -2, set::getex)
             .flags(WRITE | FAST).key(1, RW | ACCESS | UPDATE).since("6.2.0").about("Reads a string and changes its deadline."),
         Command::new("delex @key [IFEQ ifeq-value|IFNE ifne-value|IFDEQ ifdeq-digest|IFDNE ifdne-digest]", -2, set::delex)
-            .flags(WRITE | FAST).key(1, RW | DELETE | VARIABLE_FLAGS).since("8.4.0").about("Deletes a key if its string meets a condition."),
+            .flags(WRITE | FAST).key(1, RW | DELETE | VARIABLE_FLAGS).finding_keys(set::delex_keys)
+            .since("8.4.0").about("Deletes a key if its string meets a condition."),
         Command::new("digest @key", 2, digest).flags(READONLY | FAST).key(1, RO | ACCESS)
             .since("8.4.0").about("Gives the XXH3 hash of a string."),
         Command::new("getdel @key", 2, getdel).flags(WRITE | FAST).key(1, RW | ACCESS | DELETE)
@@ -63,6 +66,15 @@ pub fn commands() -> Vec<Command> {
             .since("1.0.0").about("Takes from an integer."),
         Command::new("incrbyfloat @key %increment", 3, incrbyfloat).flags(WRITE | DENYOOM | FAST).key(1, RW | ACCESS | UPDATE)
             .since("2.6.0").about("Adds to a number."),
+        Command::new("increx @key [BYFLOAT %float|BYINT #integer] [SATURATE] [LBOUND lowerbound] [UBOUND upperbound] \
+                      [EX #seconds|PX #milliseconds|EXAT #unix-time-seconds|PXAT #unix-time-milliseconds|PERSIST] [ENX]", -2, increx::increx)
+            .flags(WRITE | DENYOOM | FAST).key(1, RW | ACCESS | UPDATE).since("8.8.0").about("Adds to a number within bounds, and changes its deadline."),
+        Command::new("msetex #numkeys <@key value>... [NX|XX] \
+                      [EX #seconds|PX #milliseconds|EXAT #unix-time-seconds|PXAT #unix-time-milliseconds|KEEPTTL]", -4, set::msetex)
+            .flags(WRITE | DENYOOM).keys(Keys::at(1).counted().step(2), OW | UPDATE).tips("request_policy:multi_shard response_policy:all_succeeded")
+            .since("8.4.0").about("Stores several strings, optionally on a condition and with a deadline."),
+        Command::new("lcs @key1 @key2 [LEN] [IDX] [MINMATCHLEN #min-match-len] [WITHMATCHLEN]", -3, lcs::lcs)
+            .flags(READONLY).keys(Keys::at(1).through(1), RO | ACCESS).since("7.0.0").about("Finds the longest subsequence that two strings share."),
     ]
 }
 

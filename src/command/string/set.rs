@@ -4,6 +4,7 @@ use std::mem::discriminant;
 
 use crate::command::args::Options;
 use crate::command::expire::{TimeForm, expire_key, persist_key};
+use crate::command::keys::Usage;
 use crate::command::prelude::*;
 use crate::keyspace::Event;
 use crate::number::Digits;
@@ -226,4 +227,46 @@ pub fn delex(cx: &mut Context, args: Args) -> Outcome {
         log.command(&[b"DEL", args[1]]);
     }
     Ok(cx.reply.flag(removed))
+}
+
+pub fn msetex(cx: &mut Context, args: Args) -> Outcome {
+    let count = args.int(1).ok().filter(|count| (1..=i32::MAX.into()).contains(count));
+    let count = count.ok_or(Error::Fixed("ERR invalid numkeys value"))? as usize;
+    let pairs =
+        args.rest(2).as_chunks().0.get(..count).ok_or(Error::Fixed("ERR wrong number of key-value pairs"))?;
+    let mut request = Request::parse(args.options(2 + 2 * count))?;
+    let must_exist = match (request.condition.take(), request.get) {
+        (None, false) => None,
+        (Some(Condition::Missing), false) => Some(false),
+        (Some(Condition::Present), false) => Some(true),
+        _ => return Err(Error::Syntax),
+    };
+    request.lifetime.deadline(cx.db.now(), "msetex")?;
+    let holds = must_exist
+        .is_none_or(|wanted| pairs.iter().all(|[key, _]| cx.db.slot(key).entry().is_some() == wanted));
+    if holds {
+        for [key, value] in pairs {
+            request.run(cx, key, value, "msetex")?;
+        }
+    }
+    Ok(cx.reply.flag(holds))
+}
+
+fn compares(args: Args, index: usize) -> bool {
+    matches!(&*args.keyword(index), b"IFEQ" | b"IFNE" | b"IFDEQ" | b"IFDNE")
+}
+
+pub fn set_keys(args: Args) -> Vec<(usize, Usage)> {
+    let usage = if args.rest(3).iter().any(|word| word.eq_ignore_ascii_case(b"GET")) {
+        RW | ACCESS
+    } else if (3..args.len()).any(|index| compares(args, index)) {
+        RW
+    } else {
+        OW
+    };
+    vec![(1, usage | UPDATE)]
+}
+
+pub fn delex_keys(args: Args) -> Vec<(usize, Usage)> {
+    vec![(1, if (2..args.len()).any(|index| compares(args, index)) { RW | DELETE } else { RM | DELETE })]
 }

@@ -58,3 +58,40 @@ fn counters_refuse_text_and_overflow() {
     db.run("INCRBYFLOAT f 0.1").is("0.1");
     db.run("INCRBYFLOAT f 0.2").is("0.3");
 }
+
+#[test]
+fn msetex_stores_all_its_keys_or_none() {
+    let mut db = TestEngine::new();
+    db.run("MSETEX 2 a 1 b 2 NX EX 10").is("1");
+    db.run("MSETEX 2 a 3 c 4 XX").is("0");
+    db.run("MSETEX 2 a 5 c 6 KEEPTTL").is("1");
+    db.run("MGET a b c").is("[5 2 6]");
+    db.run("TTL a").is("10");
+    db.run("MSETEX 2 a 1").is_error("ERR wrong number of key-value pairs");
+}
+
+#[test]
+fn increx_refuses_or_saturates_at_a_bound() {
+    let mut db = TestEngine::new();
+    db.run("INCREX k LBOUND 5").is("[0 0]");
+    db.run("EXISTS k").is("0");
+    db.run("INCREX k BYINT 7 UBOUND 10 EX 10 ENX").is("[7 7]");
+    db.run("INCREX k BYINT 7 UBOUND 10 SATURATE EX 99 ENX").is("[10 3]");
+    db.run("TTL k").is("10");
+    db.run("INCREX k BYFLOAT -20 LBOUND -0.5 SATURATE PERSIST").is("[-0.5 -10.5]");
+    db.run("TTL k").is("-1");
+}
+
+#[test]
+fn lcs_finds_the_subsequence_and_refuses_a_huge_table() {
+    let mut db = TestEngine::new();
+    db.run("MSET a abcxdef b zabcdyef").is("OK");
+    db.run("LCS a b").is("abcdef");
+    db.run("LCS a b IDX MINMATCHLEN 2 WITHMATCHLEN").is("[matches [[[5 6] [6 7] 2] [[0 2] [1 3] 3]] len 6]");
+    db.run("SETRANGE a 999 x").is("1000");
+    db.run("SETRANGE b 499 x").is("500");
+    db.run("LCS a b LEN").is("498");
+    db.run("SETRANGE a 20000 x").is("20001");
+    db.run("LCS a a")
+        .is_error("ERR Insufficient memory, transient memory for LCS exceeds proto-max-bulk-len");
+}

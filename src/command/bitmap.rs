@@ -1,7 +1,0 @@
-//! Bitmap commands.
-
-use super::prelude::*;
-
-pub fn commands() -> Vec<Command> {
-    vec![]
-}

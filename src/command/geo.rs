@@ -1,7 +1,0 @@
-//! Geospatial commands.
-
-use super::prelude::*;
-
-pub fn commands() -> Vec<Command> {
-    vec![]
-}

@@ -1,7 +1,0 @@
-//! HyperLogLog commands.
-
-use super::prelude::*;
-
-pub fn commands() -> Vec<Command> {
-    vec![]
-}
