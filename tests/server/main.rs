@@ -6,6 +6,7 @@ mod durability;
 mod examples;
 mod migration;
 mod payloads;
+mod metadata;
 mod protocol;
 mod redis_tools;
 mod startup;

@@ -5,11 +5,14 @@ use fastrand::Rng;
 use super::dataset;
 use crate::command::syntax::{self, Argument, Shape, ValueType};
 use crate::command::{self, Command, Flags};
-use crate::engine::testing::START_MS;
+use crate::engine::testing::{START_MS, TestEngine};
 use crate::persist::rdb::payload;
 use crate::value::{Entry, Kind};
 
 pub type Words = Vec<Vec<u8>>;
+
+/// The keys for HyperLogLog commands, which refuse the dataset's strings.
+pub const SKETCHES: [&str; 3] = ["sketch:small", "sketch:large", "sketch:missing"];
 
 /// Every command that can change the data.
 pub fn write_commands() -> Vec<&'static Command> {
@@ -27,11 +30,20 @@ struct Draft {
     kind: Option<Kind>,
     /// How often the next repeated argument must repeat, if a count came before it.
     announced: Option<usize>,
+    takes_sketches: bool,
 }
 
 impl Generator {
     pub fn new(seed: u64) -> Self {
         Self { random: Rng::with_seed(seed) }
+    }
+
+    /// As [`dataset::fill`], with a sparse and a dense HyperLogLog besides.
+    pub fn fill(&mut self, db: &mut TestEngine) {
+        dataset::fill(db, &mut self.random);
+        db.run("PFADD sketch:small a b c").is("1");
+        db.run("PFADD sketch:large d e f").is("1");
+        db.run("PFDEBUG TODENSE sketch:large").is("1");
     }
 
     fn pick(&mut self, choices: &[&str]) -> String {
@@ -40,11 +52,13 @@ impl Generator {
 
     pub fn command(&mut self, command: &Command) -> Words {
         let group = command.group.names().0;
-        let kind = Kind::ALL
-            .into_iter()
-            .find(|kind| kind.name() == group || (*kind, group) == (Kind::ZSet, "sorted-set"));
+        let kind = match group {
+            "sorted-set" | "geo" => Some(Kind::ZSet),
+            "bitmap" => Some(Kind::String),
+            _ => Kind::ALL.into_iter().find(|kind| kind.name() == group),
+        };
         let words = command.name.split('|').map(|word| word.as_bytes().to_vec()).collect();
-        let mut draft = Draft { words, kind, announced: None };
+        let mut draft = Draft { words, kind, announced: None, takes_sketches: group == "hyperloglog" };
         self.sequence(&syntax::parse(command.syntax), &mut draft);
         draft.words
     }
@@ -80,6 +94,12 @@ impl Generator {
     fn value(&mut self, kind: ValueType, name: &str, draft: &mut Draft) -> String {
         let by_name = draft.words.iter().any(|word| word.ends_with(b"lex"));
         match (kind, name) {
+            (ValueType::Key, _) if draft.takes_sketches => self.pick(&SKETCHES),
+            (_, "encoding") => self.pick(&["u1", "u8", "i13", "u63", "i64"]),
+            // The dataset's scores are all in the south-west corner of the map.
+            (_, "longitude") => self.pick(&["-180", "-179.5", "13.4"]),
+            (_, "latitude") => self.pick(&["-85.05", "-84.9", "38.1"]),
+            (_, "lowerbound" | "upperbound") => self.pick(&["-5", "0", "200", "99999"]),
             (ValueType::Key, _) => dataset::key(&mut self.random, draft.kind),
             (ValueType::Integer, _) if name.starts_with("num") => {
                 draft.announced.insert(self.random.usize(1..4)).to_string()

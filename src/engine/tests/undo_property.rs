@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::dataset;
-use super::generator::{Generator, Words, write_commands};
+use super::generator::{Generator, SKETCHES, Words, write_commands};
 use crate::command::{self, Args};
 use crate::engine::testing::{Answer, TestEngine};
 
@@ -69,7 +69,11 @@ fn assert_no_trace(db: &mut TestEngine, commands: &[Words], abort: impl FnOnce(&
         db.with(|cx| (cx.db.unit.changes, cx.db.current().len(), cx.db.current().volatile()))
     };
     let (before, totals_before) = (dataset::dump(db), totals(db));
-    db.call_as("watcher", &[vec!["WATCH".into()], dataset::all_keys()].concat()).is("OK");
+    db.call_as(
+        "watcher",
+        &[vec!["WATCH".into()], dataset::all_keys(), SKETCHES.map(String::from).into()].concat(),
+    )
+    .is("OK");
     assert!(abort(db).0.starts_with(b"-"));
     db.feed("watcher", b"MULTI\r\nEXEC\r\n").is("OK []");
     let shown: Vec<_> = commands
@@ -84,7 +88,7 @@ fn each_write_command_is_undone_on_packed_and_on_large_values() {
     fastrand::seed(1);
     let (mut db, mut generator) = (TestEngine::new(), Generator::new(1));
     db.run("CLIENT ROLLBACK ON").is("OK");
-    dataset::fill(&mut db, &mut generator.random);
+    generator.fill(&mut db);
     for command in write_commands() {
         let (mut hits, mut forms) = (Vec::new(), BTreeSet::new());
         for _ in 0..1500 {
@@ -98,9 +102,9 @@ fn each_write_command_is_undone_on_packed_and_on_large_values() {
                 break;
             }
         }
-        // Commands that need a missing key or a number never change a large value.
+        // Commands that need a missing key, a number or a sparse sketch never change a large value.
         let may_skip_large = command.keys.is_empty()
-            || ["incr", "decr", "setnx", "msetnx"].iter().any(|it| command.name.starts_with(it));
+            || ["incr", "decr", "setnx", "msetnx", "pfdebug"].iter().any(|it| command.name.starts_with(it));
         assert!(
             forms.contains(&false) && (forms.contains(&true) || may_skip_large),
             "{} is not covered",
@@ -120,7 +124,7 @@ fn random_writes_followed_by_an_abort_leave_no_trace() {
     db.run("CLIENT ROLLBACK ON").is("OK");
     for round in 0..60 {
         if round % 4 == 0 {
-            dataset::fill(&mut db, &mut generator.random);
+            generator.fill(&mut db);
         }
         let commands = random_writes(&mut generator, if round % 2 == 0 { 400 } else { 20 });
         assert_no_trace(&mut db, &commands, |db| run_in_script(db, &commands, true));
@@ -136,7 +140,7 @@ fn committed_writes_give_the_same_data_with_the_journal_on_off_or_dropped() {
         let (mut db, mut generator) = (TestEngine::new(), Generator::new(3));
         db.run(&format!("CONFIG SET journal-max-memory {limit}")).is("OK");
         let mut round = || {
-            dataset::fill(&mut db, &mut generator.random);
+            generator.fill(&mut db);
             run_in_script(&mut db, &random_writes(&mut generator, 150), false).is_null();
             dataset::dump(&mut db)
         };
