@@ -4,6 +4,8 @@ use super::prelude::*;
 use super::sample::{Population, Sample};
 use super::scan::{self, Scan};
 use crate::number::{Digits, Extended, parse_int};
+use crate::resp::Reply;
+use crate::value::hash::HashView;
 use crate::value::{Hash, Kind};
 
 #[rustfmt::skip]
@@ -61,7 +63,7 @@ fn hmset(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn hsetnx(cx: &mut Context, args: Args) -> Outcome {
-    let mut hash = cx.db.write_or_create::<Hash>(args[1], "hset")?;
+    let mut hash = cx.db.write_fields(args[1], &args[2..3], "hset")?;
     Ok(cx.reply.flag(hash.view().get(args[2]).is_none() && hash.set(args[2], args[3])))
 }
 
@@ -72,11 +74,11 @@ fn hdel(cx: &mut Context, args: Args) -> Outcome {
 
 fn hincrby(cx: &mut Context, args: Args) -> Outcome {
     let (key, field, step) = (args[1], args[2], args.int(3)?);
-    let mut hash = cx.db.write_or_create::<Hash>(key, "hincrby")?;
+    let mut hash = cx.db.write_fields(key, &[field], "hincrby")?;
     let current = hash.view().get(field).map_or(Some(0), parse_int);
     let current = current.ok_or(Error::Fixed("ERR hash value is not an integer"))?;
     let next = current.checked_add(step).ok_or(Error::Overflow)?;
-    hash.set(field, &Digits::int(next));
+    hash.update(field, &Digits::int(next));
     Ok(cx.reply.int(next))
 }
 
@@ -85,72 +87,114 @@ fn hincrbyfloat(cx: &mut Context, args: Args) -> Outcome {
     if !step.is_finite() {
         return Err(Error::Fixed("ERR value is NaN or Infinity"));
     }
-    let mut hash = cx.db.write_or_create::<Hash>(key, "hincrbyfloat")?;
+    let mut hash = cx.db.write_fields(key, &[field], "hincrbyfloat")?;
     let current = hash.view().get(field).map_or(Some(Extended::ZERO), Extended::parse);
     let current = current.ok_or(Error::Fixed("ERR hash value is not a float"))?;
     let next = current.checked_add(step).ok_or(super::string::NOT_FINITE)?.to_text();
-    hash.set(field, next.as_bytes());
+    hash.update(field, next.as_bytes());
+    let has_deadlines = hash.view().earliest().is_some();
     drop(hash);
-    if let Some(log) = cx.db.log_instead() {
-        log.command(&[b"HSET", key, field, next.as_bytes()]);
+    match cx.db.log_instead() {
+        Some(log) if has_deadlines => {
+            log.command(&[b"HSETEX", key, b"KEEPTTL", b"FIELDS", b"1", field, next.as_bytes()]);
+        }
+        Some(log) => log.command(&[b"HSET", key, field, next.as_bytes()]),
+        None => {}
     }
     Ok(cx.reply.bulk(next))
 }
 
+/// Answers from a hash, once those of the fields that the command names which have expired are removed.
+#[inline(always)]
+fn read_named(cx: &mut Context, args: Args, answer: impl FnOnce(&mut Reply, HashView) -> Replied) -> Outcome {
+    let horizon = cx.db.horizon();
+    let mut hash = cx.db.read::<Hash>(args[1])?.unwrap_or_default();
+    if hash.is_due(horizon) {
+        cx.db.expire_fields(args[1], args.rest(2).iter().copied());
+        hash = cx.db.peek::<Hash>(args[1])?.unwrap_or_default();
+    }
+    Ok(answer(&mut cx.reply, hash))
+}
+
 fn hget(cx: &mut Context, args: Args) -> Outcome {
-    let hash = cx.db.read::<Hash>(args[1])?.unwrap_or_default();
-    Ok(cx.reply.bulk_or_null(hash.get(args[2])))
+    read_named(cx, args, |reply, hash| reply.bulk_or_null(hash.get(args[2])))
 }
 
 fn hmget(cx: &mut Context, args: Args) -> Outcome {
-    let hash = cx.db.read::<Hash>(args[1])?.unwrap_or_default();
-    cx.reply.array(args.len() - 2);
-    for field in args.rest(2) {
-        cx.reply.bulk_or_null(hash.get(field));
-    }
-    Ok(Replied)
+    read_named(cx, args, |reply, hash| {
+        reply.array(args.len() - 2);
+        for field in args.rest(2) {
+            reply.bulk_or_null(hash.get(field));
+        }
+        Replied
+    })
 }
 
 fn hexists(cx: &mut Context, args: Args) -> Outcome {
-    let hash = cx.db.read::<Hash>(args[1])?.unwrap_or_default();
-    Ok(cx.reply.flag(hash.get(args[2]).is_some()))
+    read_named(cx, args, |reply, hash| reply.flag(hash.get(args[2]).is_some()))
 }
 
 fn hstrlen(cx: &mut Context, args: Args) -> Outcome {
-    let hash = cx.db.read::<Hash>(args[1])?.unwrap_or_default();
-    Ok(cx.reply.count(hash.get(args[2]).map_or(0, <[u8]>::len)))
+    read_named(cx, args, |reply, hash| reply.count(hash.get(args[2]).map_or(0, <[u8]>::len)))
 }
 
+/// As in Redis, this counts the fields that have expired but are not removed yet.
 fn hlen(cx: &mut Context, args: Args) -> Outcome {
     Ok(cx.reply.count(cx.db.read::<Hash>(args[1])?.unwrap_or_default().len()))
 }
 
-fn hgetall(cx: &mut Context, args: Args) -> Outcome {
-    let hash = cx.db.read::<Hash>(args[1])?.unwrap_or_default();
-    cx.reply.map(hash.len());
+/// Replies with a `header`, and an `item` for each field that has not expired.
+#[inline(always)]
+fn list_fields(
+    cx: &mut Context,
+    key: &[u8],
+    header: fn(&mut Reply, usize) -> Replied,
+    item: impl Fn(&mut Reply, &[u8], &[u8]) -> Replied,
+) -> Outcome {
+    let horizon = cx.db.horizon();
+    let (hash, reply) = (cx.db.read::<Hash>(key)?.unwrap_or_default(), &mut cx.reply);
+    if hash.is_due(horizon) {
+        let (deferred, mut len) = (reply.defer(), 0);
+        for field in hash.fields().filter(|field| !field.is_expired(horizon)) {
+            item(reply, field.name, field.value);
+            len += 1;
+        }
+        return Ok(reply.finish(deferred, |reply| header(reply, len)));
+    }
+    header(reply, hash.len());
     for (field, value) in hash.iter() {
-        cx.reply.bulk(field);
-        cx.reply.bulk(value);
+        item(reply, field, value);
     }
     Ok(Replied)
 }
 
+fn hgetall(cx: &mut Context, args: Args) -> Outcome {
+    list_fields(cx, args[1], Reply::map, |reply, field, value| {
+        reply.bulk(field);
+        reply.bulk(value)
+    })
+}
+
 fn hkeys(cx: &mut Context, args: Args) -> Outcome {
-    let hash = cx.db.read::<Hash>(args[1])?.unwrap_or_default();
-    Ok(cx.reply.bulks(hash.iter().map(|(field, _)| field)))
+    list_fields(cx, args[1], Reply::array, |reply, field, _| reply.bulk(field))
 }
 
 fn hvals(cx: &mut Context, args: Args) -> Outcome {
-    let hash = cx.db.read::<Hash>(args[1])?.unwrap_or_default();
-    Ok(cx.reply.bulks(hash.iter().map(|(_, value)| value)))
+    list_fields(cx, args[1], Reply::array, |reply, _, value| reply.bulk(value))
 }
 
 fn hrandfield(cx: &mut Context, args: Args) -> Outcome {
-    if args.len() == 2 {
-        return Ok(cx.reply.bulk_or_null(cx.db.read::<Hash>(args[1])?.map(|hash| hash.random().0)));
+    let sample = (args.len() > 2).then(|| Sample::parse_with(args, 2, b"WITHVALUES")).transpose()?;
+    let horizon = cx.db.horizon();
+    let mut hash = cx.db.read::<Hash>(args[1])?.unwrap_or_default();
+    if hash.is_due(horizon) {
+        // Drawing again after each expired field would have no bound.
+        cx.db.expire_all_fields(args[1]);
+        hash = cx.db.peek::<Hash>(args[1])?.unwrap_or_default();
     }
-    let (sample, with_values) = Sample::parse_with(args, 2, b"WITHVALUES")?;
-    let hash = cx.db.read::<Hash>(args[1])?.unwrap_or_default();
+    let Some((sample, with_values)) = sample else {
+        return Ok(cx.reply.bulk_or_null((hash.len() > 0).then(|| hash.random().0)));
+    };
     let size = sample.size(hash.len());
     if with_values {
         cx.reply.pairs(size)
@@ -177,15 +221,15 @@ fn hrandfield(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn hscan(cx: &mut Context, args: Args) -> Outcome {
-    let cursor = scan::cursor(args[2])?;
+    let (cursor, horizon) = (scan::cursor(args[2])?, cx.db.horizon());
     let Some(hash) = cx.db.read::<Hash>(args[1])? else { return Ok(scan::reply(&mut cx.reply, |_| 0)) };
     let scan = Scan::parse(args, Some(Kind::Hash))?;
     Ok(scan::reply(&mut cx.reply, |emit| {
-        hash.scan(cursor, scan.count, |(field, value)| {
-            if scan.matches(field) {
-                emit(field);
+        hash.scan(cursor, scan.count, horizon, |field| {
+            if scan.matches(field.name) {
+                emit(field.name);
                 if !scan.no_values {
-                    emit(value);
+                    emit(field.value);
                 }
             }
         })

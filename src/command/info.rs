@@ -134,6 +134,7 @@ fn stats(cx: &Context, report: &mut Report) {
     report.field("instantaneous_input_kbps", format_args!("{:.2}", input / 1024.0));
     report.field("instantaneous_output_kbps", format_args!("{:.2}", output / 1024.0));
     report.field("rejected_connections", 0);
+    report.field("expired_subkeys", keys.expired_fields);
     report.field("expired_keys", keys.expired);
     report.field("evicted_keys", 0);
     report.field("evicted_scripts", cx.scripting.census.evicted_scripts);
@@ -185,7 +186,7 @@ fn keyspace(cx: &Context, report: &mut Report) {
         let (keys, expires, ttl) = (db.len(), db.volatile(), db.average_ttl(cx.db.now()));
         report.field(
             format_args!("db{index}"),
-            format_args!("keys={keys},expires={expires},avg_ttl={ttl},subexpiry=0"),
+            format_args!("keys={keys},expires={expires},avg_ttl={ttl},subexpiry={}", db.hashes_with_deadlines()),
         );
     }
 }

@@ -90,6 +90,12 @@ impl<'a> Pattern<'a> {
     }
 
     fn read<'v>(self, db: &'v mut Keyspace, element: &'v [u8], key: &mut Vec<u8>) -> Option<&'v [u8]> {
+        if let Self::Lookup { field: Some(field), .. } = self
+            && db.current().hashes_with_deadlines() > 0
+            && self.spell(element, key)
+        {
+            db.expire_fields(key, [field]);
+        }
         self.value(element, if self.spell(element, key) { db.entry(key) } else { None })
     }
 

@@ -10,6 +10,7 @@ pub struct Database {
     /// How many keys have a deadline, and the sum of those deadlines.
     volatile: usize,
     deadline_sum: i128,
+    hashes_with_deadlines: usize,
     /// Present while a snapshot has entries left to capture here.
     pub(super) cursor: Option<Cursor>,
 }
@@ -25,7 +26,7 @@ impl Database {
 
     /// How many hashes have a field with a deadline.
     pub fn hashes_with_deadlines(&self) -> usize {
-        0
+        self.hashes_with_deadlines
     }
 
     pub fn volatile(&self) -> usize {
@@ -52,10 +53,27 @@ impl Database {
         }
     }
 
+    #[inline(always)]
+    fn account_fields(&mut self, had_deadlines: bool, has_deadlines: bool) {
+        if had_deadlines != has_deadlines {
+            self.hashes_with_deadlines += usize::from(has_deadlines);
+            self.hashes_with_deadlines -= usize::from(had_deadlines);
+        }
+    }
+
+    /// Must follow any change to the deadlines of a stored hash's fields.
+    pub(super) fn note_field_deadlines(&mut self, position: Position) {
+        let had_deadlines = self.table[position].has_field_deadlines();
+        self.table[position].note_field_deadlines();
+        self.account_fields(had_deadlines, self.table[position].has_field_deadlines());
+        self.table.reschedule(position);
+    }
+
     #[inline]
     pub(super) fn insert(&mut self, vacancy: Vacancy, mut entry: Entry) -> Position {
         entry.set_captured(self.is_ahead_of_cursor(&entry));
         self.account(None, entry.deadline());
+        self.account_fields(false, entry.has_field_deadlines());
         self.table.insert(vacancy, entry)
     }
 
@@ -63,12 +81,14 @@ impl Database {
     pub(super) fn replace(&mut self, position: Position, mut entry: Entry) -> Entry {
         entry.set_captured(self.is_ahead_of_cursor(&entry));
         self.account(self.table[position].deadline(), entry.deadline());
+        self.account_fields(self.table[position].has_field_deadlines(), entry.has_field_deadlines());
         self.table.replace(position, entry)
     }
 
     #[inline]
     pub(super) fn remove_at(&mut self, position: Position) -> Entry {
         self.account(self.table[position].deadline(), None);
+        self.account_fields(self.table[position].has_field_deadlines(), false);
         self.table.remove_at(position)
     }
 

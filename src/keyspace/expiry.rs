@@ -4,6 +4,7 @@
 //! each pointer whether its entry has one, so a sweep reads only entries with deadlines in segments where
 //! something is due, and setting a deadline costs no memory beyond its eight bytes.
 
+use super::hash_expiry::Names;
 use super::{Change, Event, Keyspace};
 use crate::collections::table::{Item, Position, Vacancy};
 
@@ -12,9 +13,19 @@ use crate::collections::table::{Item, Position, Vacancy};
 pub(super) struct Sweeper {
     db: usize,
     hash: u64,
+    /// Hashes that were found to have fields due, each with its database and where its own sweep goes on.
+    /// They stay due in their tables, so one that moves meanwhile is found again.
+    hashes: Vec<(usize, Vec<u8>, u64)>,
+}
+
+impl Sweeper {
+    fn is_between_rounds(&self) -> bool {
+        (self.db, self.hash) == (0, 0) && self.hashes.is_empty()
+    }
 }
 
 /// What one step of the sweep found.
+#[derive(Default)]
 pub struct Swept {
     pub examined: usize,
     pub expired: usize,
@@ -48,24 +59,30 @@ impl Keyspace {
 
     /// Sweeps on until one segment has had something due, or the round ends.
     pub fn sweep(&mut self) -> Swept {
+        if let Some((db, key, from)) = self.sweeper.hashes.pop() {
+            let (swept, next) = self.sweep_fields(db, &key, from);
+            self.sweeper.hashes.extend(next.map(|from| (db, key, from)));
+            return Swept { finished_round: self.sweeper.is_between_rounds(), ..swept };
+        }
         loop {
-            let Sweeper { db, hash } = self.sweeper;
-            let (mut keys, mut ends) = (Vec::new(), Vec::new());
-            let sweep = self.databases[db].table.sweep(hash, self.unit.horizon, |entry| {
-                keys.extend_from_slice(entry.key());
-                ends.push(keys.len());
-            });
-            let mut start = 0;
-            for &end in &ends {
-                let _ = self.locate(db, &keys[std::mem::replace(&mut start, end)..end]);
+            let (db, hash, mut keys) = (self.sweeper.db, self.sweeper.hash, Names::default());
+            let sweep =
+                self.databases[db].table.sweep(hash, self.unit.horizon, |entry| keys.push(entry.key()));
+            let mut expired = 0;
+            for key in keys.iter() {
+                expired += 1;
+                if let Ok(position) = self.locate(db, key) {
+                    self.databases[db].table.reschedule(position);
+                    self.sweeper.hashes.push((db, key.to_vec(), 0));
+                }
             }
-            self.sweeper = match sweep.next {
-                Some(hash) => Sweeper { db, hash },
-                None => Sweeper { db: (db + 1) % self.databases.len(), hash: 0 },
+            (self.sweeper.db, self.sweeper.hash) = match sweep.next {
+                Some(hash) => (db, hash),
+                None => ((db + 1) % self.databases.len(), 0),
             };
-            let finished_round = sweep.next.is_none() && self.sweeper.db == 0;
-            if sweep.examined > 0 || finished_round {
-                return Swept { examined: sweep.examined, expired: ends.len(), finished_round };
+            if sweep.examined > 0 || self.sweeper.is_between_rounds() {
+                let finished_round = self.sweeper.is_between_rounds();
+                return Swept { examined: sweep.examined, expired, finished_round };
             }
         }
     }

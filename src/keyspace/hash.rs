@@ -2,15 +2,93 @@
 
 use super::Writer;
 use super::journal::Operands;
-use crate::collections::packed;
+use super::writer::Undo;
+use crate::collections::packed::{self, Packed};
+use crate::collections::table::{Item, NEVER};
+use crate::value::hash::deadlines::Edit;
 use crate::value::hash::{self, HashView, LargeHash, Pair};
 use crate::value::{Form, Hash, Large};
 
 impl Writer<'_, Hash> {
-    /// Returns whether the field is new.
+    /// Drops the field's deadline. Returns whether the field is new.
     #[inline]
     pub fn set(&mut self, field: &[u8], value: &[u8]) -> bool {
-        if let view @ HashView::Packed(elements) = self.view() {
+        if self.entry().has_field_deadlines() {
+            self.set_with_deadline(field, value, None)
+        } else {
+            self.store(field, value, None)
+        }
+    }
+
+    /// As [`Self::set`], but keeps the field's deadline.
+    #[inline]
+    pub fn update(&mut self, field: &[u8], value: &[u8]) -> bool {
+        if self.entry().has_field_deadlines() {
+            self.set_with_deadline(field, value, self.view().field(field).and_then(|old| old.deadline))
+        } else {
+            self.store(field, value, None)
+        }
+    }
+
+    #[inline(never)]
+    pub fn set_with_deadline(&mut self, field: &[u8], value: &[u8], deadline: Option<i64>) -> bool {
+        let before = self.packed().map(|hash| (Edit::begin(hash), index_of(hash, field)));
+        let is_new = self.store(field, value, deadline);
+        if let Some((mut edit, index)) = before.filter(|_| !self.is_large()) {
+            edit.set(index, deadline);
+            edit.finish(&mut self.packed_mut());
+        }
+        self.note_field_deadlines();
+        is_new
+    }
+
+    /// The field must exist.
+    pub fn set_deadline(&mut self, field: &[u8], deadline: Option<i64>) {
+        if let Some(hash) = self.packed() {
+            let mut edit = Edit::begin(hash);
+            edit.set(index_of(hash, field), deadline);
+            edit.finish(&mut self.packed_mut());
+        } else {
+            let (hash, mut undo) = self.large_mut();
+            let old = hash.set_deadline(field, deadline);
+            undo.log(reset_deadline, &[field, &old.unwrap_or(NEVER).to_ne_bytes()]);
+        }
+        self.note_field_deadlines();
+    }
+
+    /// Returns whether the field was there.
+    #[inline]
+    pub fn remove(&mut self, field: &[u8]) -> bool {
+        if self.entry().has_field_deadlines() {
+            self.remove_among_deadlines(field)
+        } else {
+            self.erase(field)
+        }
+    }
+
+    #[inline(never)]
+    fn remove_among_deadlines(&mut self, field: &[u8]) -> bool {
+        let before = self.packed().map(|hash| (Edit::begin(hash), index_of(hash, field)));
+        if !self.erase(field) {
+            return false;
+        }
+        if let Some((mut edit, index)) = before {
+            edit.remove(index);
+            edit.finish(&mut self.packed_mut());
+        }
+        self.note_field_deadlines();
+        true
+    }
+
+    #[inline(always)]
+    fn packed(&self) -> Option<Packed<'_>> {
+        if let HashView::Packed(hash) = self.view() { Some(hash) } else { None }
+    }
+
+    /// Leaves the deadlines of a hash that stays packed to the caller, as [`Self::erase`] does.
+    #[inline]
+    fn store(&mut self, field: &[u8], value: &[u8], deadline: Option<i64>) -> bool {
+        if let Some(elements) = self.packed() {
             let old = hash::find(elements, field).map(|found| found.value_span);
             if hash::stays_packed(elements, old.is_none(), field, value) {
                 match old.clone() {
@@ -19,34 +97,52 @@ impl Writer<'_, Hash> {
                 }
                 return old.is_none();
             }
-            self.upgrade(view.iter().collect());
+            self.upgrade(self.view().to_large());
         }
         let (hash, mut undo) = self.large_mut();
-        let old = hash.pairs.put(Pair::new(field, value));
+        let old = hash.put(Pair::new(field, value).with_deadline(deadline));
         match &old {
-            Some(old) => undo.log(put_back, &[field, old.parts().1]),
+            Some(old) => log_displaced(&mut undo, old),
             None => undo.log(take_out, &[field]),
         }
         old.is_none()
     }
 
-    /// Returns whether the field was there.
-    pub fn remove(&mut self, field: &[u8]) -> bool {
-        if let HashView::Packed(elements) = self.view() {
+    fn erase(&mut self, field: &[u8]) -> bool {
+        if let Some(elements) = self.packed() {
             let Some(found) = hash::find(elements, field) else { return false };
             let span = found.field_at..found.value_span.end;
             packed::replace(&mut self.packed_mut(), span, 2, &[]);
             return true;
         }
         let (hash, mut undo) = self.large_mut();
-        hash.pairs.remove(field).inspect(|old| undo.log(put_back, &[field, old.parts().1])).is_some()
+        hash.remove(field).inspect(|old| log_displaced(&mut undo, old)).is_some()
     }
 }
 
+/// Where a field is, or would be appended.
+fn index_of(hash: Packed, field: &[u8]) -> usize {
+    HashView::Packed(hash).iter().take_while(|(name, _)| !packed::same(name, field)).count()
+}
+
+#[inline]
+fn log_displaced(undo: &mut Undo, old: &Pair) {
+    let (field, value) = old.parts();
+    if old.is_timed() {
+        undo.log(reset_deadline, &[field, &old.due().to_ne_bytes()]);
+    }
+    undo.log(put_back, &[field, value]);
+}
+
 fn put_back(large: &mut Large, mut operands: Operands) {
-    LargeHash::of_mut(large).pairs.put(Pair::new(operands.bytes(), operands.bytes()));
+    LargeHash::of_mut(large).put(Pair::new(operands.bytes(), operands.bytes()));
 }
 
 fn take_out(large: &mut Large, mut operands: Operands) {
-    LargeHash::of_mut(large).pairs.remove(operands.bytes());
+    LargeHash::of_mut(large).remove(operands.bytes());
+}
+
+fn reset_deadline(large: &mut Large, mut operands: Operands) {
+    let (field, deadline) = (operands.bytes(), i64::from_ne_bytes(operands.array()));
+    LargeHash::of_mut(large).set_deadline(field, (deadline != NEVER).then_some(deadline));
 }

@@ -310,4 +310,5 @@ fn undo(record: Record, db: usize, databases: &mut [Database], arena: &[u8]) {
 fn undo_inside(database: &mut Database, key: &[u8], inverse: impl FnOnce(&mut Large)) {
     let position = database.table.find(key).ok().expect("later changes were undone");
     inverse(database.table[position].large_mut().expect("later changes were undone").1);
+    database.note_field_deadlines(position);
 }

@@ -8,6 +8,7 @@ mod database;
 mod effects;
 mod expiry;
 mod hash;
+mod hash_expiry;
 mod journal;
 mod list;
 mod log;
@@ -40,6 +41,7 @@ pub struct Counters {
     pub hits: u64,
     pub misses: u64,
     pub expired: u64,
+    pub expired_fields: u64,
 }
 
 pub struct Keyspace {

@@ -47,7 +47,7 @@ impl<'a, T: Type> Writer<'a, T> {
     }
 
     #[inline(always)]
-    fn entry(&self) -> &Entry {
+    pub(super) fn entry(&self) -> &Entry {
         &self.slot.database.table[self.position]
     }
 
@@ -60,6 +60,21 @@ impl<'a, T: Type> Writer<'a, T> {
     /// Counts as a write, although the value stays as it is.
     pub fn touch(&mut self) {
         self.changed = true;
+    }
+
+    /// Adds a keyspace notification before the guard's own.
+    pub fn notify(&mut self, name: &'static str) {
+        self.slot.notify(Event::of(T::KIND, name));
+    }
+
+    /// Names the guard's own notification anew.
+    pub fn rename_event(&mut self, name: &'static str) {
+        self.event = name;
+    }
+
+    /// Must follow any change to the deadlines of a hash's fields.
+    pub(super) fn note_field_deadlines(&mut self) {
+        self.slot.database.note_field_deadlines(self.position);
     }
 
     /// Whether the key was missing when the guard was opened.

@@ -3,7 +3,7 @@
 //! ```text
 //! | flags: u8 | access: u24 | key length: varint | key | payload | deadline: i64, if any |
 //!
-//! flags:  | unused: 2 | captured | has deadline | boxed | kind: 3 |
+//! flags:  | unused | has field deadlines | captured | has deadline | boxed | kind: 3 |
 //! ```
 //!
 //! The payload is a packed value or, if `boxed` is set, a `Box<Large>` that the entry owns. Nothing
@@ -13,7 +13,7 @@
 use std::ops::Range;
 use std::ptr;
 
-use super::{Form, Kind, Large, Type};
+use super::{Form, Hash, Kind, Large, Type};
 use crate::collections::packed::Buffer;
 use crate::collections::table::{Item, NEVER};
 use crate::collections::varint;
@@ -23,6 +23,7 @@ const KIND: u8 = 0b111;
 const BOXED: u8 = 1 << 3;
 const HAS_DEADLINE: u8 = 1 << 4;
 const CAPTURED: u8 = 1 << 5;
+const HAS_FIELD_DEADLINES: u8 = 1 << 6;
 const HEADER: usize = 4;
 
 pub struct Entry(Blob);
@@ -70,10 +71,12 @@ impl Entry {
 
     /// A deep copy under another key.
     pub fn copied_as(&self, key: &[u8]) -> Self {
-        match self.body() {
+        let mut copy = match self.body() {
             Body::Packed(payload) => Self::packed(key, self.kind(), payload, self.deadline()),
             Body::Large(large) => Self::large(key, large.clone(), self.deadline()),
-        }
+        };
+        copy.note_field_deadlines();
+        copy
     }
 
     /// An exact copy, if the value is packed.
@@ -124,7 +127,25 @@ impl Entry {
             self.0.splice(old, 0);
             self.0[0] &= !HAS_DEADLINE;
         }
-        self.0.set_marked(deadline.is_some());
+        self.mark_if_timed();
+    }
+
+    #[inline]
+    fn mark_if_timed(&mut self) {
+        self.0.set_marked(self.0[0] & (HAS_DEADLINE | HAS_FIELD_DEADLINES) != 0);
+    }
+
+    /// Whether the value is a hash, and some field of it has a deadline.
+    #[inline(always)]
+    pub fn has_field_deadlines(&self) -> bool {
+        self.0[0] & HAS_FIELD_DEADLINES != 0
+    }
+
+    /// Must follow any change that may give a hash its first field deadline, or take its last.
+    pub fn note_field_deadlines(&mut self) {
+        let has_any = self.is::<Hash>() && self.view::<Hash>().earliest().is_some();
+        self.0[0] = self.0[0] & !HAS_FIELD_DEADLINES | if has_any { HAS_FIELD_DEADLINES } else { 0 };
+        self.mark_if_timed();
     }
 
     /// Whether the running snapshot needs nothing more from this entry, although it has not got here yet.
@@ -141,6 +162,11 @@ impl Entry {
     /// The low 24 bits of the second in which the key was last used.
     pub fn access(&self) -> u32 {
         u32::from_le_bytes([self.0[1], self.0[2], self.0[3], 0])
+    }
+
+    /// How long the key has been unused at this `second`. It starts again from 0 after 194 days.
+    pub fn idle_seconds(&self, second: u32) -> u32 {
+        second.wrapping_sub(self.access()) & 0xff_ffff
     }
 
     #[inline(always)]
@@ -269,7 +295,8 @@ impl Item for Entry {
 
     #[inline]
     fn due(&self) -> i64 {
-        self.deadline().unwrap_or(NEVER)
+        let of_fields = if self.has_field_deadlines() { self.view::<Hash>().earliest() } else { None };
+        self.deadline().unwrap_or(NEVER).min(of_fields.unwrap_or(NEVER))
     }
 }
 

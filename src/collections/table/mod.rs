@@ -366,6 +366,11 @@ impl<T: Item> Table<T> {
         if self.is_empty() { None } else { std::iter::repeat_with(draw).flatten().next() }
     }
 
+    /// No item is due before this.
+    pub fn earliest(&self) -> i64 {
+        self.segments.iter().map(|segment| segment.earliest).min().unwrap_or(NEVER)
+    }
+
     /// Reports the items due before `now` in the segment that holds the hash `from`. The caller must
     /// remove or [reschedule](Self::reschedule) each.
     pub fn sweep(&mut self, from: u64, now: i64, mut report: impl FnMut(&T)) -> Sweep {

@@ -53,6 +53,12 @@ pub fn fill(db: &mut TestEngine, random: &mut Rng) {
             for command in creation(random, kind, &key, elements) {
                 assert!(!db.call(&command).0.starts_with(b"-"));
             }
+            if kind == Kind::Hash && *form != "numbers" {
+                // Some fields have expired by the end, and some have long to live. The first one stays.
+                for (number, ttl) in [(0, 50_000), (1, 70_000), (2, 1), (5, 9000), (6, 1)] {
+                    db.run(&format!("HPEXPIRE {key} {ttl} FIELDS 1 {}", element(number)));
+                }
+            }
             if *form == "expired" || random.bool() {
                 db.run(&format!(
                     "PEXPIRE {key} {}",
@@ -79,7 +85,17 @@ pub fn dump(db: &mut TestEngine) -> Vec<(String, Vec<String>)> {
                 Kind::Set => ask(&["SMEMBERS", &key]).strings(),
                 Kind::ZSet => ask(&["ZRANGE", &key, "0", "-1", "WITHSCORES"]).strings(),
                 Kind::Hash => {
-                    ask(&["HGETALL", &key]).strings().chunks(2).map(|pair| pair.join("=")).collect()
+                    let pairs = ask(&["HGETALL", &key]).strings();
+                    let (fields, count) =
+                        (pairs.iter().step_by(2).map(String::as_str), (pairs.len() / 2).to_string());
+                    let question: Vec<_> =
+                        ["HPEXPIRETIME", &key, "FIELDS", &count].into_iter().chain(fields).collect();
+                    let deadlines = ask(&question).strings();
+                    pairs
+                        .chunks(2)
+                        .zip(deadlines)
+                        .map(|(pair, at)| format!("{} {at}", pair.join("=")))
+                        .collect()
                 }
             };
             all.push((format!("{index} {key} {name} {}", ask(&["PEXPIRETIME", &key]).text()), contents));

@@ -66,7 +66,10 @@ fn random_writes(generator: &mut Generator, count: usize) -> Vec<Words> {
 /// Has `abort` run and fail, and checks that nothing shows it.
 fn assert_no_trace(db: &mut TestEngine, commands: &[Words], abort: impl FnOnce(&mut TestEngine) -> Answer) {
     let totals = |db: &mut TestEngine| {
-        db.with(|cx| (cx.db.unit.changes, cx.db.current().len(), cx.db.current().volatile()))
+        db.with(|cx| {
+            let database = cx.db.current();
+            (cx.db.unit.changes, database.len(), database.volatile(), database.hashes_with_deadlines())
+        })
     };
     let (before, totals_before) = (dataset::dump(db), totals(db));
     db.call_as(

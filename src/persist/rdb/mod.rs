@@ -12,6 +12,7 @@
 mod chunk;
 mod collection;
 mod format;
+mod hash_expiry;
 mod input;
 mod legacy;
 mod listpack;

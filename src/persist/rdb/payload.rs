@@ -10,7 +10,7 @@ pub fn of_value(entry: &Entry) -> Vec<u8> {
     let mut chunk = Chunk::default();
     chunk.byte(types::type_of(entry));
     types::write(&mut chunk, entry);
-    seal(&chunk, VERSION)
+    seal(&chunk, if entry.has_field_deadlines() { format::VERSION_WITH_FIELD_DEADLINES } else { VERSION })
 }
 
 pub fn of_libraries<'a>(sources: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {

@@ -8,6 +8,7 @@ use std::io::BufRead;
 use super::Chunk;
 use super::collection::{self, HashBuilder, Layout, ZSetBuilder};
 use super::format::Version;
+use super::hash_expiry;
 use super::input::{Corrupt, Input};
 use crate::collections::deque::End;
 use crate::value::list::ListBuilder;
@@ -42,6 +43,7 @@ pub fn type_of(entry: &Entry) -> u8 {
         Kind::List => LIST,
         Kind::Set => SET,
         Kind::ZSet => ZSET,
+        Kind::Hash if entry.has_field_deadlines() => hash_expiry::TABLE,
         Kind::Hash => HASH,
     }
 }
@@ -70,6 +72,7 @@ pub fn write(out: &mut Chunk, entry: &Entry) {
                 out.raw(&score.to_le_bytes());
             });
         }
+        Kind::Hash if entry.has_field_deadlines() => hash_expiry::write(out, entry.view::<Hash>()),
         Kind::Hash => {
             let hash = entry.view::<Hash>();
             out.length(hash.len() as u64);
@@ -122,6 +125,7 @@ fn read_collection(
         HASH_ZIPMAP => collection::read::<HashBuilder>(input, key, Layout::Zipmap),
         HASH_ZIPLIST => collection::read::<HashBuilder>(input, key, Layout::Ziplist),
         HASH_LISTPACK => collection::read::<HashBuilder>(input, key, Layout::Listpack),
+        _ if hash_expiry::is_type(version, code) => hash_expiry::read(input, version, code, key),
         MODULE | PRERELEASE_MODULE => {
             let module = module_name(input.length()?);
             Err(unsupported(input, key, &format!("the module type '{module}'")))

@@ -1,7 +1,0 @@
-//! Deadlines on hash fields.
-
-use super::prelude::*;
-
-pub fn commands() -> Vec<Command> {
-    vec![]
-}
