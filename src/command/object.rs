@@ -1,7 +1,141 @@
-//! OBJECT.
+//! OBJECT: what is known of a key beside its value. Asking is not a use of the key.
 
 use super::prelude::*;
+use crate::collections::deque::End;
+use crate::number::parse_int;
+use crate::resp::Reply;
+use crate::value::set::SetView;
+use crate::value::{Entry, Hash, Kind, List, Set, Str, ZSet};
 
+/// The limits of Redis's compact encodings under its default settings.
+const EMBEDDED_STRING: usize = 44;
+const LISTPACK_ELEMENT: usize = 64;
+const LISTPACK_MEMBERS: usize = 128;
+const LISTPACK_LIST_BYTES: usize = 8192;
+
+#[rustfmt::skip]
 pub fn commands() -> Vec<Command> {
-    vec![]
+    vec![
+        Command::container("object").since("2.2.3").about("Tells about a key beside its value."),
+        Command::new("object|encoding @key", 3, |cx, args| answer(cx, args, |reply, entry| Ok(reply.bulk(encoding(entry)))))
+            .flags(READONLY).key(2, RO).tips("nondeterministic_output").since("2.2.3").about("Names the encoding that Redis would use for the value."),
+        Command::new("object|freq @key", 3, |cx, args| answer(cx, args, |_, _| Err(NO_FREQUENCY)))
+            .flags(READONLY).key(2, RO).tips("nondeterministic_output").since("4.0.0").about("Tells how often the key is used, under an LFU policy."),
+        Command::new("object|idletime @key", 3, idletime)
+            .flags(READONLY).key(2, RO).tips("nondeterministic_output").since("2.2.3").about("Gives the seconds since the key was last used."),
+        Command::new("object|refcount @key", 3, |cx, args| answer(cx, args, |reply, _| Ok(reply.int(1))))
+            .flags(READONLY).key(2, RO).tips("nondeterministic_output").since("2.2.3").about("Counts the keys that share the value, which is always one."),
+        Command::help("object|help").since("6.2.0"),
+    ]
+}
+
+const NO_FREQUENCY: Error = Error::Fixed(
+    "ERR An LFU maxmemory policy is not selected, access frequency not tracked. Please note that when \
+     switching between policies at runtime LRU and LFU data will take some time to adjust.",
+);
+
+fn answer(cx: &mut Context, args: Args, about: impl FnOnce(&mut Reply, &Entry) -> Outcome) -> Outcome {
+    match cx.db.inspect(args[2]) {
+        Some(entry) => about(&mut cx.reply, entry),
+        None => Ok(cx.reply.null()),
+    }
+}
+
+fn idletime(cx: &mut Context, args: Args) -> Outcome {
+    let second = (cx.db.now() / 1000) as u32;
+    answer(cx, args, |reply, entry| Ok(reply.int(entry.idle_seconds(second).into())))
+}
+
+/// Clients expect Redis's names, so this is what Redis would call the same data. It reads no more of a
+/// value than a compact encoding could hold.
+pub fn encoding(entry: &Entry) -> &'static str {
+    let is_short = |element: &[u8]| element.len() <= LISTPACK_ELEMENT;
+    match entry.kind() {
+        Kind::String => match entry.view::<Str>() {
+            text if parse_int(text).is_some() => "int",
+            text if text.len() <= EMBEDDED_STRING => "embstr",
+            _ => "raw",
+        },
+        Kind::List => {
+            let mut sizes = entry.view::<List>().iter(End::Front, 0).map(listpack_size);
+            // A listpack's header and end take seven bytes.
+            let room = sizes.try_fold(LISTPACK_LIST_BYTES - 7, usize::checked_sub);
+            if room.is_some() { "listpack" } else { "quicklist" }
+        }
+        Kind::Set => match entry.view::<Set>() {
+            SetView::Integers(_) => "intset",
+            set @ SetView::Packed(_) if set.iter().all(|member| is_short(&member)) => "listpack",
+            _ => "hashtable",
+        },
+        Kind::ZSet => {
+            let zset = entry.view::<ZSet>();
+            let fits = zset.len() <= LISTPACK_MEMBERS && zset.iter().all(|(member, _)| is_short(member));
+            if fits { "listpack" } else { "skiplist" }
+        }
+        Kind::Hash => {
+            let mut pairs = entry.view::<Hash>().iter();
+            match !entry.is_large() && pairs.all(|(field, value)| is_short(field) && is_short(value)) {
+                true if entry.has_field_deadlines() => "listpackex",
+                true => "listpack",
+                false => "hashtable",
+            }
+        }
+    }
+}
+
+/// The bytes that an element takes in a listpack, for one that could be in a small list.
+fn listpack_size(element: &[u8]) -> usize {
+    match (parse_int(element), element.len()) {
+        (Some(0..128), _) => 2,
+        (Some(-4096..4096), _) => 3,
+        (Some(-0x8000..0x8000), _) => 4,
+        (Some(-0x80_0000..0x80_0000), _) => 5,
+        (Some(-0x8000_0000..0x8000_0000), _) => 6,
+        (Some(_), _) => 10,
+        (None, len @ ..64) => len + 2,
+        (None, len @ ..126) => len + 3,
+        (None, len @ ..4096) => len + 4,
+        (None, len) => len + 7,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::engine::testing::TestEngine;
+
+    #[test]
+    fn encodings_have_the_names_that_redis_gives_the_same_data() {
+        let (long, huge) = ("x".repeat(65), "x".repeat(9000));
+        let mut db = TestEngine::new();
+        for (command, encoding) in [
+            ("SET s 12", "int"),
+            ("SET s 012", "embstr"),
+            (&format!("SET s {long}"), "raw"),
+            (&format!("RPUSH l{}", " element".repeat(500)), "listpack"),
+            (&format!("RPUSH l {huge}"), "quicklist"),
+            ("SADD t 1", "intset"),
+            ("SADD t a", "listpack"),
+            (&format!("SADD t {long}"), "hashtable"),
+            ("ZADD z 1 a", "listpack"),
+            (&format!("ZADD z 1 {long}"), "skiplist"),
+            ("HSET h a 1", "listpack"),
+            ("HEXPIRE h 9 FIELDS 1 a", "listpackex"),
+            (&format!("HSET h b {long}"), "hashtable"),
+        ] {
+            db.run(command);
+            db.run(&format!("OBJECT ENCODING {}", command.split(' ').nth(1).unwrap())).is(encoding);
+        }
+        db.run("OBJECT ENCODING none").is_null();
+    }
+
+    #[test]
+    fn idle_time_counts_from_the_last_use_which_asking_is_not() {
+        let mut db = TestEngine::new();
+        db.run("SET k v").is("OK");
+        db.advance_ms(7000);
+        db.run("OBJECT REFCOUNT k").is("1");
+        db.run("OBJECT IDLETIME k").is("7");
+        db.run("GET k").is("v");
+        db.run("OBJECT IDLETIME k").is("0");
+    }
 }

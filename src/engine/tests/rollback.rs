@@ -119,7 +119,7 @@ fn what_cannot_be_undone_is_refused() {
 fn every_command_that_is_not_about_data_has_been_judged() {
     let harmless = "lastsave wait waitaof unwatch ping echo select time info flushdb flushall swapdb dbsize config|get client|id client|getname \
         eval evalsha fcall eval_ro evalsha_ro fcall_ro script|load script|exists script|kill function|list \
-        function|dump function|kill function|stats";
+        function|dump function|kill function|stats memory|usage memory|stats memory|doctor memory|purge memory|malloc-stats";
     for command in command::all() {
         let is_other = ["server", "connection", "scripting", "transactions", "pubsub"]
             .contains(&command.group.names().0);
