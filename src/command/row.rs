@@ -71,6 +71,10 @@ pub const CATEGORIES: [&str; 21] = [
     "scripting",
 ];
 
+fn category_bit(name: &str) -> u32 {
+    1 << CATEGORIES.iter().position(|known| *known == name).expect("a known category")
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Group {
     Generic,
@@ -209,8 +213,7 @@ impl Command {
     /// Adds categories, separated by spaces, to those that the group and flags imply.
     pub fn categories(mut self, names: &str) -> Self {
         for name in names.split_whitespace() {
-            self.categories |=
-                1 << CATEGORIES.iter().position(|known| *known == name).expect("a known category");
+            self.categories |= category_bit(name);
         }
         self
     }
@@ -240,8 +243,13 @@ impl Command {
             (flags.contains(Flags::PUBSUB), "pubsub"),
             (flags.contains(Flags::BLOCKING), "blocking"),
             (true, if flags.contains(Flags::FAST) { "fast" } else { "slow" }),
-            // A bare container has no flags, and is in no group's category.
-            (!flags.is_empty(), group.names().1),
+            // A bare container has no flags, and is in no group's category. Nor is a generic command that
+            // names the types that it works on.
+            (
+                !flags.is_empty()
+                    && !(group == Group::Generic && self.categories & category_bit("list") != 0),
+                group.names().1,
+            ),
         ];
         implied.iter().filter(|(holds, _)| *holds).fold(self, |command, (_, names)| command.categories(names))
     }

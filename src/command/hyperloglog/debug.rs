@@ -2,20 +2,28 @@
 
 use super::sketch::{EMPTY, HEADER, REGISTERS, Sketch};
 use super::sparse::{self, Raise};
-use super::{estimate, make_dense};
+use super::{estimate, respell};
 use crate::command::prelude::*;
 use crate::value::Str;
 
 pub fn pfdebug(cx: &mut Context, args: Args) -> Outcome {
-    let string = cx.db.write::<Str>(args[2], "pfdebug")?;
-    let mut string = string.ok_or(Error::Fixed("ERR The specified key does not exist"))?;
-    let sketch = Sketch::new(string.view())?;
+    let string = cx.db.read::<Str>(args[2])?.ok_or(Error::Fixed("ERR The specified key does not exist"))?;
+    let sketch = Sketch::new(string)?;
     match &*args.keyword(1) {
         b"ENCODING" => Ok(cx.reply.status(if sketch.is_dense() { "dense" } else { "sparse" })),
-        b"TODENSE" => Ok(cx.reply.flag(make_dense(&mut string)?)),
-        b"GETREG" => {
-            let registers = sketch.registers()?;
-            make_dense(&mut string)?;
+        name @ (b"TODENSE" | b"GETREG") => {
+            let (registers, was_sparse) = (sketch.registers()?, !sketch.is_dense());
+            if was_sparse {
+                let dense = sketch.with_dense(&registers);
+                respell(&mut cx.db, args[2], &dense);
+                // The log holds no administrative commands.
+                if let Some(log) = cx.db.log_instead() {
+                    log.command(&[b"SET", args[2], &dense, b"KEEPTTL"]);
+                }
+            }
+            if name == b"TODENSE" {
+                return Ok(cx.reply.flag(was_sparse));
+            }
             cx.reply.array(REGISTERS);
             registers.iter().for_each(|&rank| _ = cx.reply.int(rank.into()));
             Ok(Replied)

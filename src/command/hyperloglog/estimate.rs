@@ -20,8 +20,11 @@ pub fn observe(element: &[u8]) -> (usize, u8) {
 pub fn histogram(registers: &Registers) -> Histogram {
     // Neighbours often have the same rank, and would wait for each other on a single counter.
     let mut lanes = [[0; 64]; 4];
-    for four in registers.as_chunks::<4>().0 {
-        lanes.iter_mut().zip(four).for_each(|(lane, rank)| lane[usize::from(rank & 63)] += 1);
+    for &[a, b, c, d] in registers.as_chunks().0 {
+        lanes[0][a as usize % 64] += 1;
+        lanes[1][b as usize % 64] += 1;
+        lanes[2][c as usize % 64] += 1;
+        lanes[3][d as usize % 64] += 1;
     }
     std::array::from_fn(|rank| lanes.iter().map(|lane| lane[rank]).sum())
 }

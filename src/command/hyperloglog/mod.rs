@@ -8,7 +8,7 @@ mod sparse;
 mod tests;
 
 use super::prelude::*;
-use crate::keyspace::{Class, Event, Writer};
+use crate::keyspace::{Class, Event, Keyspace, Writer};
 use crate::value::{Entry, Str};
 use sketch::{HEADER, REGISTERS, Registers, Sketch};
 use sparse::Raise;
@@ -37,14 +37,11 @@ fn initialize(string: &mut Writer<Str>) {
     }
 }
 
-/// Returns whether the sketch was sparse.
-fn make_dense(string: &mut Writer<Str>) -> Result<bool, Error> {
-    let sketch = Sketch::new(string.view())?;
-    if sketch.is_dense() {
-        return Ok(false);
-    }
-    string.set(&sketch.with_dense(&sketch.registers()?));
-    Ok(true)
+/// Stores another spelling of a key's sketch. That is a write, but no keyspace event tells of it.
+fn respell(db: &mut Keyspace, key: &[u8], string: &[u8]) {
+    let mut slot = db.slot(key);
+    let entry = Entry::string(key, string, slot.entry().and_then(Entry::deadline));
+    slot.put(entry, Event { class: Class::empty(), name: "" });
 }
 
 fn forget_estimate(string: &mut Writer<Str>) {
@@ -67,7 +64,7 @@ fn raise(string: &mut Writer<Str>, index: usize, rank: u8, longest: usize) -> Re
             Raise::Needless => return Ok(false),
             Raise::Edit(span, runs) => string.splice(HEADER + span.start..HEADER + span.end, &runs),
             Raise::NeedsDense => {
-                make_dense(string)?;
+                string.set(&sketch.with_dense(&sketch.registers()?));
                 return raise(string, index, rank, longest);
             }
         }
@@ -117,9 +114,8 @@ fn pfcount(cx: &mut Context, args: Args) -> Outcome {
     let count = estimate::distinct(&sketch.histogram()?);
     // Caching is a write like any other, which a script that only reads must not make.
     if !cx.scripting.is_running {
-        let (string, mut slot) = (sketch.with_estimate(count), cx.db.slot(key));
-        let entry = Entry::string(key, &string, slot.entry().and_then(Entry::deadline));
-        slot.put(entry, Event { class: Class::empty(), name: "pfcount" });
+        let string = sketch.with_estimate(count);
+        respell(&mut cx.db, key, &string);
         // Only commands with the WRITE flag are logged without asking.
         cx.db.unit.log.finish_command(cx.db.selected, &args, true);
     }

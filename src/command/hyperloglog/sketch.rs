@@ -70,7 +70,8 @@ impl<'a> Sketch<'a> {
             registers.as_chunks_mut::<4>().0.iter_mut().zip(self.body().as_chunks().0)
         {
             let ranks = [low, low >> 6 | middle << 2, middle >> 4 | high << 4, high >> 2];
-            four.iter_mut().zip(ranks).for_each(|(register, rank)| *register = (rank & 63).max(*register));
+            let higher = |at: usize| if ranks[at] & 63 > four[at] { ranks[at] & 63 } else { four[at] };
+            *four = [higher(0), higher(1), higher(2), higher(3)];
         }
         Ok(())
     }

@@ -35,6 +35,20 @@ fn the_estimate_is_cached_except_by_scripts() {
 }
 
 #[test]
+fn caching_the_estimate_is_logged_once() {
+    let mut db = TestEngine::new();
+    db.run("PFADD k a").is("1");
+    let log = db.with(|cx| {
+        let (words, mut log): ([&[u8]; 2], _) = ([b"PFCOUNT", b"k"], Vec::new());
+        cx.db.unit.log.restart(true);
+        (0..2).for_each(|_| _ = super::pfcount(cx, super::Args(&words)).unwrap());
+        cx.db.unit.log.drain_into(&mut log);
+        String::from_utf8(log).unwrap()
+    });
+    assert_eq!(log.matches("PFCOUNT").count(), 1);
+}
+
+#[test]
 fn a_damaged_sketch_is_an_error() {
     let (mut db, mut random) = (TestEngine::new(), fastrand::Rng::with_seed(1));
     db.run("SET k HYLL").is("OK");

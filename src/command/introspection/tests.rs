@@ -28,6 +28,10 @@ fn info_states_flags_keys_and_categories() {
         "[[strlen 2 [readonly fast] 1 1 1 [@read @string @fast] [] [[flags [RO] begin_search [type index spec \
          [index 1]] find_keys [type range spec [lastkey 0 keystep 1 limit 0]]]] []] nil]",
     );
+    db.run("COMMAND LIST FILTERBY ACLCAT keyspace")
+        .strings()
+        .iter()
+        .for_each(|name| assert_ne!(name, "sort"));
     db.run("COMMAND GETKEYS MSET a 1 b 2").is("[a b]");
     db.run("COMMAND GETKEYS EVAL x 2 a b c").is("[a b]");
     db.run("COMMAND GETKEYS PING").is_error("ERR The command has no key arguments");
