@@ -2,13 +2,14 @@
 
 use super::prelude::*;
 use crate::collections::deque::End;
+use crate::collections::table::Item;
 use crate::number::parse_int;
 use crate::resp::Reply;
 use crate::value::set::SetView;
 use crate::value::{Entry, Hash, Kind, List, Set, Str, ZSet};
 
 /// The limits of Redis's compact encodings under its default settings.
-const EMBEDDED_STRING: usize = 44;
+const EMBEDDED_KEY_AND_STRING: usize = 41;
 const LISTPACK_ELEMENT: usize = 64;
 const LISTPACK_MEMBERS: usize = 128;
 const LISTPACK_LIST_BYTES: usize = 8192;
@@ -53,7 +54,7 @@ pub fn encoding(entry: &Entry) -> &'static str {
     match entry.kind() {
         Kind::String => match entry.view::<Str>() {
             text if parse_int(text).is_some() => "int",
-            text if text.len() <= EMBEDDED_STRING => "embstr",
+            text if entry.key().len() + text.len() <= EMBEDDED_KEY_AND_STRING => "embstr",
             _ => "raw",
         },
         Kind::List => {
@@ -110,7 +111,8 @@ mod tests {
         for (command, encoding) in [
             ("SET s 12", "int"),
             ("SET s 012", "embstr"),
-            (&format!("SET s {long}"), "raw"),
+            (&format!("SET s {}", &long[..40]), "embstr"),
+            (&format!("SET longer {}", &long[..40]), "raw"),
             (&format!("RPUSH l{}", " element".repeat(500)), "listpack"),
             (&format!("RPUSH l {huge}"), "quicklist"),
             ("SADD t 1", "intset"),
