@@ -236,6 +236,7 @@ impl Command {
     pub(super) fn placed(mut self, id: usize, group: Group) -> Self {
         (self.id, self.group) = (id, group);
         let flags = self.flags;
+        let names_its_types = group == Group::Generic && self.categories & category_bit("list") != 0;
         let implied = [
             (flags.contains(Flags::WRITE), "write"),
             (flags.contains(Flags::READONLY) && group != Group::Scripting, "read"),
@@ -245,11 +246,7 @@ impl Command {
             (true, if flags.contains(Flags::FAST) { "fast" } else { "slow" }),
             // A bare container has no flags, and is in no group's category. Nor is a generic command that
             // names the types that it works on.
-            (
-                !flags.is_empty()
-                    && !(group == Group::Generic && self.categories & category_bit("list") != 0),
-                group.names().1,
-            ),
+            (!flags.is_empty() && !names_its_types, group.names().1),
         ];
         implied.iter().filter(|(holds, _)| *holds).fold(self, |command, (_, names)| command.categories(names))
     }
