@@ -73,6 +73,7 @@ pub fn encoding(entry: &Entry) -> &'static str {
             let fits = zset.len() <= LISTPACK_MEMBERS && zset.iter().all(|(member, _)| is_short(member));
             if fits { "listpack" } else { "skiplist" }
         }
+        Kind::Stream => "stream",
         Kind::Hash => {
             let mut pairs = entry.view::<Hash>().iter();
             match !entry.is_large() && pairs.all(|(field, value)| is_short(field) && is_short(value)) {

@@ -75,6 +75,9 @@ settings! {
     Any rollback_on_error: RollbackScope = "rollback-on-error", ROLLBACK_SCOPE, "no";
     Any journal_max_memory: usize = "journal-max-memory", Memory(0), "256mb";
 
+    Any stream_node_max_entries: usize = "stream-node-max-entries", Int(0, i64::MAX), "100";
+    Any stream_node_max_bytes: usize = "stream-node-max-bytes", Memory(0), "4096";
+
     Inert hash_entries: i64 = "hash-max-listpack-entries" | "hash-max-ziplist-entries", Int(0, i64::MAX), "512";
     Inert hash_value: usize = "hash-max-listpack-value" | "hash-max-ziplist-value", Memory(0), "64";
     Inert list_size: i64 = "list-max-listpack-size" | "list-max-ziplist-size", Int(-I32 - 1, I32), "-2";

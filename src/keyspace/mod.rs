@@ -16,6 +16,7 @@ mod reclaim;
 mod set;
 mod slot;
 mod snapshot;
+pub mod stream;
 mod string;
 mod unit;
 mod writer;

@@ -12,11 +12,11 @@ use crate::collections::table::Position;
 use crate::value::{Entry, Form, Large, Payload, Type};
 
 pub struct Writer<'a, T: Type> {
-    slot: Slot<'a>,
+    pub(super) slot: Slot<'a>,
     position: Position,
     event: &'static str,
     origin: Origin,
-    changed: bool,
+    pub(super) changed: bool,
     value: PhantomData<T>,
 }
 

@@ -7,6 +7,7 @@ mod entry;
 pub mod hash;
 pub mod list;
 pub mod set;
+pub mod stream;
 pub mod string;
 pub mod zset;
 
@@ -14,6 +15,7 @@ pub use entry::{Body, Entry, Payload};
 pub use hash::Hash;
 pub use list::List;
 pub use set::Set;
+pub use stream::Stream;
 pub use string::Str;
 pub use zset::ZSet;
 
@@ -24,14 +26,15 @@ pub enum Kind {
     Set,
     ZSet,
     Hash,
+    Stream,
 }
 
 impl Kind {
-    pub const ALL: [Self; 5] = [Self::String, Self::List, Self::Set, Self::ZSet, Self::Hash];
+    pub const ALL: [Self; 6] = [Self::String, Self::List, Self::Set, Self::ZSet, Self::Hash, Self::Stream];
 
     /// As TYPE gives it.
     pub fn name(self) -> &'static str {
-        ["string", "list", "set", "zset", "hash"][self as usize]
+        ["string", "list", "set", "zset", "hash", "stream"][self as usize]
     }
 }
 
@@ -115,6 +118,7 @@ large! {
     Set(set::LargeSet),
     ZSet(zset::LargeZSet),
     Hash(hash::LargeHash),
+    Stream(stream::LargeStream),
 }
 
 /// Scales the sizes of the first `samples` of `len` parts up to all of them.

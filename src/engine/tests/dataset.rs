@@ -34,8 +34,34 @@ fn creation(random: &mut Rng, kind: Kind, key: &str, elements: Vec<String>) -> V
         Kind::Set => ("SADD", elements.clone()),
         Kind::ZSet => ("ZADD", elements.iter().flat_map(|it| [number(), it.clone()]).collect()),
         Kind::Hash => ("HSET", elements.iter().flat_map(|it| [it.clone(), number()]).collect()),
+        Kind::Stream => return stream_creation(key, &elements),
     };
     vec![[vec![command.into(), key.into()], arguments].concat()]
+}
+
+/// Entries with the ids 1-0 and up, a group that is behind, and one that has read and acknowledged them all.
+fn stream_creation(key: &str, elements: &[String]) -> Vec<Vec<String>> {
+    // A few nodes are enough, and every dump reads them all.
+    let entries = elements.iter().take(210).zip(1..).map(|(element, id)| {
+        format!("XADD {key} {id} {} {element}", if id % 4 == 0 { "other" } else { "name" })
+    });
+    let groups = [
+        format!("XGROUP CREATE {key} behind 0"),
+        format!("XREADGROUP GROUP behind ann COUNT 2 STREAMS {key} >"),
+        format!("XREADGROUP GROUP behind bob COUNT {} STREAMS {key} >", 1 + elements.len() / 50),
+        format!("XGROUP CREATE {key} done $"),
+    ];
+    entries.chain(groups).map(|line| line.split(' ').map(String::from).collect()).collect()
+}
+
+/// All of a stream but for what a replay need not keep: its nodes, and when its consumers were last there.
+fn stream_contents(mut info: Vec<String>) -> Vec<String> {
+    for at in 1..info.len() {
+        if ["radix-tree-keys", "radix-tree-nodes", "seen-time", "active-time"].contains(&&*info[at - 1]) {
+            info[at].clear();
+        }
+    }
+    info
 }
 
 /// Replaces the contents of database 0, and leaves it selected.
@@ -82,6 +108,9 @@ pub fn dump(db: &mut TestEngine) -> Vec<(String, Vec<String>)> {
             let contents = match Kind::ALL.into_iter().find(|kind| kind.name() == name).unwrap() {
                 Kind::String => vec![hex::encode(ask(&["GET", &key]).0)],
                 Kind::List => ask(&["LRANGE", &key, "0", "-1"]).strings(),
+                Kind::Stream => {
+                    stream_contents(ask(&["XINFO", "STREAM", &key, "FULL", "COUNT", "0"]).strings())
+                }
                 Kind::Set => ask(&["SMEMBERS", &key]).strings(),
                 Kind::ZSet => ask(&["ZRANGE", &key, "0", "-1", "WITHSCORES"]).strings(),
                 Kind::Hash => {

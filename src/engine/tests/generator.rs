@@ -114,6 +114,13 @@ impl Generator {
             (ValueType::Integer, _) => {
                 self.pick(&["-700", "-2", "-1", "0", "0", "1", "1", "2", "3", "5", "300", "5000"])
             }
+            (_, "group") => self.pick(&["behind", "behind", "behind", "done", "new"]),
+            (_, "consumer") => self.pick(&["ann", "bob", "cy"]),
+            (_, "min-idle-time") => self.pick(&["0", "0", "0", "500"]),
+            (_, "id") if draft.words[0] == b"xreadgroup" => self.pick(&[">", ">", ">", "0", "1"]),
+            (_, "id" | "threshold" | "last-id" | "lastid" | "max-deleted-id") => {
+                self.pick(&["0", "1", "1", "2", "3", "5", "101", "150", "210", "300"])
+            }
             (_, "timeout") => self.pick(&["0", "0.5"]),
             (_, "min" | "max") if by_name => self.pick(&["-", "+", "[e1", "(e3", "[e5", "(e599"]),
             (_, "min" | "max") => self.pick(&["-inf", "+inf", "0", "1", "(2", "3", "250"]),

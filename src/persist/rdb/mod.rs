@@ -19,6 +19,7 @@ mod listpack;
 mod lzf;
 pub mod payload;
 mod reader;
+mod stream;
 #[cfg(test)]
 mod tests;
 mod types;

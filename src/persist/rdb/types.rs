@@ -5,16 +5,16 @@
 
 use std::io::BufRead;
 
-use super::Chunk;
 use super::collection::{self, HashBuilder, Layout, ZSetBuilder};
 use super::format::Version;
 use super::hash_expiry;
 use super::input::{Corrupt, Input};
+use super::{Chunk, stream};
 use crate::collections::deque::End;
 use crate::value::list::ListBuilder;
 use crate::value::set::SetBuilder;
 use crate::value::zset::Direction;
-use crate::value::{Entry, Hash, Kind, List, Set, Str, ZSet};
+use crate::value::{Entry, Hash, Kind, List, Set, Str, Stream, ZSet};
 
 const STRING: u8 = 0;
 const LIST: u8 = 1;
@@ -45,6 +45,7 @@ pub fn type_of(entry: &Entry) -> u8 {
         Kind::ZSet => ZSET,
         Kind::Hash if entry.has_field_deadlines() => hash_expiry::TABLE,
         Kind::Hash => HASH,
+        Kind::Stream => stream::WITH_ACTIVE_TIMES,
     }
 }
 
@@ -53,6 +54,7 @@ pub fn type_of(entry: &Entry) -> u8 {
 pub fn write(out: &mut Chunk, entry: &Entry) {
     match entry.kind() {
         Kind::String => out.string(entry.view::<Str>()),
+        Kind::Stream => stream::write(out, entry.view::<Stream>()),
         Kind::List => {
             let list = entry.view::<List>();
             out.length(list.len() as u64);
@@ -126,6 +128,10 @@ fn read_collection(
         HASH_ZIPLIST => collection::read::<HashBuilder>(input, key, Layout::Ziplist),
         HASH_LISTPACK => collection::read::<HashBuilder>(input, key, Layout::Listpack),
         _ if hash_expiry::is_type(version, code) => hash_expiry::read(input, version, code, key),
+        stream::PLAIN | stream::WITH_COUNTERS | stream::WITH_ACTIVE_TIMES => stream::read(input, code, key),
+        stream::WITH_IDEMPOTENCE | stream::WITH_NACKS if !version.is_valkey() => {
+            stream::read(input, code, key)
+        }
         MODULE | PRERELEASE_MODULE => {
             let module = module_name(input.length()?);
             Err(unsupported(input, key, &format!("the module type '{module}'")))

@@ -1,7 +1,0 @@
-//! Stream commands.
-
-use super::prelude::*;
-
-pub fn commands() -> Vec<Command> {
-    vec![]
-}
