@@ -9,24 +9,98 @@ const MOST_ERROR_CODES: usize = 128;
 
 /// A distribution of durations in nanoseconds, good to 1% or 128 ns. It takes no memory until it is used.
 #[derive(Clone, Default)]
-pub struct Latencies(Option<Box<Histogram<u64>>>);
+pub struct Latencies(Option<Box<Counts>>);
+
+#[derive(Clone)]
+struct Counts {
+    /// Nearly every duration lands here, for the price of one increment.
+    short: [u64; 128],
+    long: Histogram<u64>,
+}
 
 impl Latencies {
     const UNIT_BITS: u32 = 7;
 
     #[inline]
     pub fn record(&mut self, nanoseconds: u64) {
-        let histogram = self.0.get_or_insert_with(|| Box::new(Histogram::new(2).expect("a valid precision")));
+        let units = nanoseconds >> Self::UNIT_BITS;
+        match self.0.as_mut().and_then(|counts| counts.short.get_mut(units as usize)) {
+            Some(count) => *count += 1,
+            None => self.record_long(units),
+        }
+    }
+
+    #[inline(never)]
+    fn record_long(&mut self, units: u64) {
+        let new = || Box::new(Counts { short: [0; _], long: Histogram::new(2).expect("a valid precision") });
         // The histogram grows to hold any value, so this cannot fail.
-        let _ = histogram.record(nanoseconds >> Self::UNIT_BITS);
+        let _ = self.0.get_or_insert_with(new).long.record(units);
+    }
+
+    fn merged(&self) -> Option<Histogram<u64>> {
+        let Counts { short, mut long } = *self.0.clone()?;
+        (0..)
+            .zip(short)
+            .filter(|(_, count)| *count > 0)
+            .try_for_each(|(units, count)| long.record_n(units, count))
+            .ok()?;
+        Some(long)
     }
 
     pub fn len(&self) -> u64 {
-        self.0.as_ref().map_or(0, |histogram| histogram.len())
+        self.0.as_ref().map_or(0, |counts| counts.long.len() + counts.short.iter().sum::<u64>())
     }
 
     pub fn percentile(&self, percent: f64) -> u64 {
-        self.0.as_ref().map_or(0, |histogram| (histogram.value_at_percentile(percent) + 1) << Self::UNIT_BITS)
+        self.merged().map_or(0, |all| (all.value_at_percentile(percent) + 1) << Self::UNIT_BITS)
+    }
+
+    /// How many durations are within each power of two of microseconds that adds any.
+    pub fn cumulative(&self) -> Vec<(u64, u64)> {
+        let Some(all) = self.merged() else { return Vec::new() };
+        let within = |microseconds: u64| all.count_between(0, (microseconds * 1000) >> Self::UNIT_BITS);
+        let mut steps: Vec<_> =
+            (0..40).map(|power| (1 << power, within(1 << power))).filter(|(_, count)| *count > 0).collect();
+        steps.dedup_by_key(|(_, count)| *count);
+        steps
+    }
+}
+
+/// What SLOWLOG and LATENCY keep, which CONFIG RESETSTAT leaves alone.
+#[derive(Default)]
+pub struct SlowCommands {
+    /// In nanoseconds: nothing quicker is of interest to either.
+    pub threshold: u64,
+    /// Newest first.
+    pub entries: VecDeque<SlowEntry>,
+    pub next_id: i64,
+    pub spikes: BTreeMap<&'static str, Spikes>,
+}
+
+pub struct SlowEntry {
+    pub id: i64,
+    /// Unix seconds.
+    pub at: i64,
+    pub microseconds: u64,
+    pub words: Vec<Vec<u8>>,
+    pub address: String,
+    pub name: String,
+}
+
+#[derive(Default)]
+pub struct Spikes {
+    /// The most milliseconds in each of the latest Unix seconds that had a spike.
+    pub recent: VecDeque<(i64, u64)>,
+    pub highest: u64,
+}
+
+impl Spikes {
+    pub fn record(&mut self, at: i64, milliseconds: u64) {
+        let same_second =
+            self.recent.pop_back_if(|(second, _)| *second == at).map_or(0, |(_, earlier)| earlier);
+        self.recent.push_back((at, milliseconds.max(same_second)));
+        self.recent.drain(..self.recent.len().saturating_sub(160));
+        self.highest = self.highest.max(milliseconds);
     }
 }
 
@@ -34,6 +108,7 @@ impl Latencies {
 pub struct CommandStats {
     pub calls: u64,
     pub nanoseconds: u64,
+    pub times: Latencies,
     pub rejected: u64,
     pub failed: u64,
 }

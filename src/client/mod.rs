@@ -1,5 +1,8 @@
 //! What the server knows of each connection.
 
+mod pause;
+mod pubsub;
+mod tracking;
 mod transaction;
 mod wait;
 mod watch;
@@ -8,6 +11,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Waker;
 
+pub use pause::Pause;
+pub use pubsub::{PubSub, Space, Subscriptions};
+pub use tracking::{Mode, Tracker, Tracking};
 pub use transaction::{Queue, Transaction};
 pub use wait::{Ticket, Wait, Waiter, Waiters, Wake};
 pub use watch::{Watches, Watchlist};
@@ -17,6 +23,19 @@ use crate::resp::{Parser, Protocol};
 /// A client's place in [`Clients`]. Unlike its id, it is reused.
 pub type Handle = usize;
 pub type Clients = slab::Slab<Client>;
+
+/// A reference to a client that may outlive it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Identity {
+    pub id: u64,
+    pub handle: Handle,
+}
+
+impl Identity {
+    pub fn find(self, clients: &mut Clients) -> Option<&mut Client> {
+        clients.get_mut(self.handle).filter(|client| client.id == self.id && !client.is_leaving())
+    }
+}
 
 /// How the engine tells a task that there is something for it which it did not ask for.
 pub struct Doorbell {
@@ -56,10 +75,24 @@ pub enum Phase {
     Open,
     /// Its command is parked, and those after it stay unread.
     Waiting(Ticket),
+    /// Its next command is held back by CLIENT PAUSE.
+    Paused,
     /// Its commands go to the Lua debugger.
     Debugging,
     /// No more commands are read, and the connection closes once its replies are sent.
     Closing,
+    /// The connection closes at once.
+    Killed,
+}
+
+/// What CLIENT REPLY asked for.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Replies {
+    #[default]
+    On,
+    Off,
+    SkipNext,
+    SkipThis,
 }
 
 /// What SCRIPT DEBUG asked for.
@@ -80,6 +113,9 @@ pub struct Session {
     /// CLIENT ROLLBACK
     pub rollback: bool,
     pub debug: Option<DebugMode>,
+    pub replies: Replies,
+    pub no_evict: bool,
+    pub no_touch: bool,
 }
 
 pub struct Client {
@@ -90,6 +126,12 @@ pub struct Client {
     pub parser: Parser,
     pub session: Session,
     pub watchlist: Watchlist,
+    /// Present while there is at least one.
+    pub subscriptions: Option<Box<Subscriptions>>,
+    pub tracker: Option<Box<Tracker>>,
+    /// Bytes of input and of output that the connection held at its last batch.
+    pub unread: usize,
+    pub unsent: usize,
     pub library_name: String,
     pub library_version: String,
     /// Readings of the clock.
@@ -112,6 +154,10 @@ impl Client {
             parser: Parser::default(),
             session: Session::default(),
             watchlist: Watchlist::default(),
+            subscriptions: None,
+            tracker: None,
+            unread: 0,
+            unsent: 0,
             library_name: String::new(),
             library_version: String::new(),
             connected_at: now,
@@ -120,6 +166,23 @@ impl Client {
             logged: 0,
             outbox: Vec::new(),
         }
+    }
+
+    pub fn identity(&self, handle: Handle) -> Identity {
+        Identity { id: self.id, handle }
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        matches!(self.phase, Phase::Waiting(_) | Phase::Paused)
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        matches!(self.phase, Phase::Closing | Phase::Killed)
+    }
+
+    /// The id that its invalidations go to: 0 for itself, and -1 if it has none.
+    pub fn redirect(&self) -> i64 {
+        self.tracker.as_ref().map_or(-1, |tracker| tracker.redirect.map_or(0, |target| target.id as i64))
     }
 
     /// Sends output that the client did not just ask for.

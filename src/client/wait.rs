@@ -110,6 +110,11 @@ impl Waiters {
         self.lines.values().map(HashMap::len).sum()
     }
 
+    /// How many of the keys wake someone by going away.
+    pub fn eager_key_count(&self) -> usize {
+        self.lines.values().flat_map(HashMap::values).filter(|line| line.eager > 0).count()
+    }
+
     pub fn park(&mut self, waiter: Waiter, keyspace: &Keyspace) -> Ticket {
         self.last_ticket += 1;
         for key in &waiter.wait.keys {
@@ -123,9 +128,11 @@ impl Waiters {
     }
 
     /// Notes that a waiter has seen its keys as they are now, and may have stated another timeout.
-    pub fn rest(&mut self, ticket: Ticket, timeout: Option<i64>, keyspace: &Keyspace) {
+    pub fn rest(&mut self, ticket: Ticket, restated: Option<Wait>, keyspace: &Keyspace) {
         let waiter = self.all.get_mut(&ticket).expect("the ticket is current");
-        waiter.wait.timeout = timeout.unwrap_or(waiter.wait.timeout);
+        if let Some(wait) = restated {
+            (waiter.wait.timeout, waiter.wait.on_timeout) = (wait.timeout, wait.on_timeout);
+        }
         waiter.tried = self.changes;
         let mut alarm = waiter.times_out_at();
         for key in waiter.wait.keys.iter().filter(|_| waiter.wait.wake == Wake::Change) {
@@ -166,7 +173,7 @@ impl Waiters {
     /// Takes note of a committed effect.
     pub fn apply(&mut self, effect: &Effect<&[u8]>, keyspace: &Keyspace) {
         match *effect {
-            Effect::Key { change: Change::Notice, .. } => {}
+            Effect::Key { change: Change::Notice, .. } | Effect::Read(_) | Effect::Published { .. } => {}
             Effect::Key { db, key, .. } => self.signal(db, key),
             Effect::Flushed(db) => self.signal_database(db, keyspace),
             Effect::Swapped(first, second) => {

@@ -125,7 +125,7 @@ impl Watches {
                 }
                 return;
             }
-            Effect::Key { .. } => return,
+            Effect::Key { .. } | Effect::Read(_) | Effect::Published { .. } => return,
             Effect::Flushed(db) => ([db; 2], false),
             Effect::Swapped(first, second) => ([first, second], true),
         };

@@ -2,7 +2,7 @@
 
 use super::client::plain_name;
 use super::prelude::*;
-use crate::client::{Phase, Session};
+use crate::client::Session;
 use crate::number::parse_int;
 use crate::resp::Protocol;
 
@@ -28,7 +28,10 @@ pub fn commands() -> Vec<Command> {
 }
 
 fn ping(cx: &mut Context, args: Args) -> Outcome {
+    let is_subscriber =
+        !cx.reply.is_resp3() && !cx.scripting.is_running && cx.client().subscriptions.is_some();
     match args.rest(1) {
+        [] | [_] if is_subscriber => Ok(cx.reply.bulks([b"pong", args.get(1).copied().unwrap_or_default()])),
         [] => Ok(cx.reply.raw(b"+PONG\r\n")),
         [message] => Ok(cx.reply.bulk(message)),
         _ => Err(Error::arity("ping")),
@@ -97,14 +100,14 @@ fn select(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn reset(cx: &mut Context, _: Args) -> Outcome {
-    cx.end_transaction();
+    cx.stop_listening(cx.caller);
     cx.client().session = Session::default();
     (cx.db.selected, cx.reply.protocol) = (0, Protocol::Resp2);
     Ok(cx.reply.status("RESET"))
 }
 
 fn quit(cx: &mut Context, _: Args) -> Outcome {
-    cx.client().phase = Phase::Closing;
+    cx.end_connection(cx.caller);
     Ok(cx.reply.ok())
 }
 

@@ -1,14 +1,16 @@
 //! Everything that a handler can reach, and the bookkeeping around each call of one.
 
+use std::collections::BTreeSet;
+
 use super::scripting::Scripting;
 use super::{Action, Args, Command, Error, Flags, Outcome};
-use crate::client::{Client, Clients, Handle, Phase, Ticket, Wait, Waiters, Watches};
+use crate::client::{Client, Clients, Handle, Pause, Phase, PubSub, Tracking, Wait, Waiters, Watches};
 use crate::clock::Clock;
 use crate::config::{Config, Exposure, RollbackScope};
 use crate::keyspace::Keyspace;
 use crate::persist::Persistence;
-use crate::resp::{Replied, Reply};
-use crate::stats::Stats;
+use crate::resp::Reply;
+use crate::stats::{SlowCommands, Stats};
 
 /// The state of the server, apart from the Lua interpreters.
 pub struct Context {
@@ -19,6 +21,10 @@ pub struct Context {
     pub clients: Clients,
     pub watches: Watches,
     pub waiters: Waiters,
+    pub pubsub: PubSub,
+    pub tracking: Tracking,
+    pub monitors: BTreeSet<Handle>,
+    pub pause: Pause,
     /// Set by a command that has no answer yet, for the engine to park its caller.
     pub wait: Option<Wait>,
     /// Whether the running transaction asked for rollback.
@@ -27,7 +33,10 @@ pub struct Context {
     pub persistence: Persistence,
     pub config: Config,
     pub stats: Stats,
+    pub slow: SlowCommands,
     pub clock: Clock,
+    /// Whether expired keys are removed in the background. Only DEBUG turns that off.
+    pub sweeps_expired: bool,
     /// Identifies this run of the server.
     pub run_id: String,
     /// The server stops as soon as this is set.
@@ -50,6 +59,12 @@ impl Context {
             clients: Clients::new(),
             watches: Watches::default(),
             waiters: Waiters::default(),
+            pubsub: PubSub::default(),
+            tracking: Tracking::default(),
+            monitors: BTreeSet::new(),
+            pause: Pause::default(),
+            slow: SlowCommands::default(),
+            sweeps_expired: true,
             wait: None,
             in_undoable_exec: false,
             scripting: Scripting::default(),
@@ -68,12 +83,19 @@ impl Context {
     pub fn apply_config(&mut self) {
         crate::logging::set_level(self.config.loglevel);
         self.persistence.ring();
+        let for_slowlog = u64::try_from(self.config.slowlog_log_slower_than).ok();
+        let for_spikes =
+            Some(self.config.latency_monitor_threshold.saturating_mul(1000)).filter(|&it| it > 0);
+        self.slow.threshold =
+            for_slowlog.into_iter().chain(for_spikes).min().unwrap_or(u64::MAX).saturating_mul(1000);
+        self.note_listeners();
     }
 
     pub fn reset_stats(&mut self) {
         self.stats = Stats::new(self.stats.commands.len());
         self.db.counters = Default::default();
         self.scripting.census.evicted_scripts = 0;
+        crate::keyspace::reclaim::FREED.store(0, std::sync::atomic::Ordering::Relaxed);
     }
 
     /// Fails while the data cannot be persisted as the settings ask.
@@ -87,6 +109,11 @@ impl Context {
     #[inline]
     pub fn client(&mut self) -> &mut Client {
         &mut self.clients[self.caller]
+    }
+
+    /// The clients that have a connection and keep it.
+    pub fn connections(&self) -> impl Iterator<Item = (Handle, &Client)> {
+        self.clients.iter().filter(|(_, client)| client.id != 0 && client.phase != Phase::Killed)
     }
 
     /// Whether the caller may use a feature that a setting exposes this far.
@@ -132,13 +159,29 @@ impl Context {
         self.stats.commands_processed += finished;
         let stats = &mut self.stats.commands[command.id];
         stats.calls += finished;
-        stats.nanoseconds += self.clock.last() - call.started;
+        let elapsed = self.clock.last() - call.started;
+        stats.nanoseconds += elapsed;
+        if self.config.latency_tracking && finished == 1 {
+            stats.times.record(elapsed);
+        }
         if let Err(error) = &outcome {
             stats.failed += 1;
             if !matches!(error, Error::Counted(_)) {
                 self.stats.count_error(error.text());
             }
             self.reply.bytes.truncate(call.reply_len);
+        }
+        if elapsed >= self.slow.threshold && finished == 1 {
+            self.note_slow_command(command, args, elapsed / 1000);
+        }
+        // Scripts are shown before they run, and what they read is noted command by command.
+        if !command.is(Flags::SKIP_MONITOR) {
+            if !self.monitors.is_empty() {
+                self.feed_monitors(command, args);
+            }
+            if self.tracking.is_on() && command.is(Flags::READONLY) {
+                self.note_reads(command, args);
+            }
         }
         outcome
     }
@@ -161,47 +204,6 @@ impl Context {
     #[inline]
     pub fn journal_is_full(&self) -> bool {
         (1..self.db.unit.journal_cost()).contains(&self.config.journal_max_memory)
-    }
-
-    /// Has effects recorded only while something listens for them.
-    #[inline]
-    pub fn note_listeners(&mut self) {
-        self.db.unit.effects.wanted = self.watches.len() > 0 || !self.waiters.is_empty();
-    }
-
-    /// Tells everyone who listens of the unit's effects so far, which must be final.
-    pub fn announce_effects(&mut self) {
-        for effect in self.db.unit.effects.iter() {
-            self.watches.apply(&effect, &self.db);
-            if !self.waiters.is_empty() {
-                self.waiters.apply(&effect, &self.db);
-            }
-        }
-        self.db.unit.effects.clear();
-    }
-
-    /// Has the engine park the caller, and run its command again when a key changes. Nothing can change
-    /// inside a transaction or a script, so there the answer is that of a timeout, at once.
-    pub fn wait_for(&mut self, wait: Wait) -> Replied {
-        if self.scripting.is_running || self.client().session.transaction.open {
-            return (wait.on_timeout)(&mut self.reply);
-        }
-        self.wait = Some(wait);
-        Replied
-    }
-
-    /// Ends a client's wait with this reply.
-    pub fn release(&mut self, ticket: Ticket, reply: &[u8]) {
-        let client = &mut self.clients[self.waiters.remove(ticket).client];
-        client.phase = Phase::Open;
-        client.deliver(reply);
-    }
-
-    pub fn time_out(&mut self, ticket: Ticket) {
-        let waiter = self.waiters.get(ticket);
-        let mut reply = Reply { bytes: Vec::new(), protocol: self.clients[waiter.client].session.protocol };
-        (waiter.wait.on_timeout)(&mut reply);
-        self.release(ticket, &reply.bytes);
     }
 
     /// Ends the caller's transaction, if it has one, and its watches.

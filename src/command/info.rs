@@ -1,9 +1,12 @@
 //! INFO: the server's state and counters as `name:value` lines, under Redis's names.
 
 use std::fmt::{Display, Write};
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::prelude::*;
 use super::table;
+use crate::client::{Client, Space};
+use crate::keyspace::reclaim;
 use crate::memory;
 
 pub fn commands() -> Vec<Command> {
@@ -53,10 +56,11 @@ const SECTIONS: &[Section] = &[
     ("Modules", |_, _| ()),
     ("Commandstats", commandstats),
     ("Errorstats", errorstats),
+    ("Latencystats", latencystats),
     ("Cluster", |_, report| report.field("cluster_enabled", 0)),
     ("Keyspace", keyspace),
 ];
-const ONLY_ON_REQUEST: &[&str] = &["Commandstats"];
+const ONLY_ON_REQUEST: &[&str] = &["Commandstats", "Latencystats"];
 
 fn info(cx: &mut Context, args: Args) -> Outcome {
     cx.stats.peak_memory = cx.stats.peak_memory.max(memory::used());
@@ -96,13 +100,18 @@ fn server(cx: &Context, report: &mut Report) {
 }
 
 fn clients(cx: &Context, report: &mut Report) {
-    report.field("connected_clients", cx.clients.len());
-    report.field("blocked_clients", cx.waiters.iter().count());
+    let count = |holds: fn(&Client) -> bool| cx.connections().filter(|(_, client)| holds(client)).count();
+    let most =
+        |size: fn(&Client) -> usize| cx.connections().map(|(_, client)| size(client)).max().unwrap_or(0);
+    report.field("connected_clients", count(|_| true));
+    report.field("client_recent_max_input_buffer", most(|client| client.unread));
+    report.field("client_recent_max_output_buffer", most(|client| client.unsent));
+    report.field("blocked_clients", count(Client::is_blocked));
     report.field("total_blocking_keys", cx.waiters.key_count());
-    report.field(
-        "watching_clients",
-        cx.clients.iter().filter(|(_, client)| client.watchlist.len() > 0).count(),
-    );
+    report.field("total_blocking_keys_on_nokey", cx.waiters.eager_key_count());
+    report.field("tracking_clients", cx.tracking.clients.len());
+    report.field("pubsub_clients", count(|client| client.subscriptions.is_some()));
+    report.field("watching_clients", count(|client| client.watchlist.len() > 0));
     report.field("total_watched_keys", cx.watches.len());
 }
 
@@ -122,6 +131,8 @@ fn memory(cx: &Context, report: &mut Report) {
     report.field("maxmemory_policy", "noeviction");
     report.field("mem_fragmentation_ratio", format_args!("{:.2}", resident as f64 / used.max(1) as f64));
     report.field("mem_allocator", "slab+mimalloc");
+    report.field("lazyfree_pending_objects", reclaim::PENDING.load(Relaxed));
+    report.field("lazyfreed_objects", reclaim::FREED.load(Relaxed));
 }
 
 fn stats(cx: &Context, report: &mut Report) {
@@ -140,6 +151,13 @@ fn stats(cx: &Context, report: &mut Report) {
     report.field("evicted_scripts", cx.scripting.census.evicted_scripts);
     report.field("keyspace_hits", keys.hits);
     report.field("keyspace_misses", keys.misses);
+    report.field("pubsub_channels", cx.pubsub.count(Space::Channels));
+    report.field("pubsub_patterns", cx.pubsub.count(Space::Patterns));
+    report.field("pubsubshard_channels", cx.pubsub.count(Space::Shards));
+    for (what, count) in ["keys", "items", "prefixes"].into_iter().zip(cx.tracking.census()) {
+        report.field(format_args!("tracking_total_{what}"), count);
+    }
+    report.field("total_forks", 0);
     report.field("total_error_replies", stats.error_replies);
     report.field("transactions_committed", stats.transactions_committed);
     report.field("transactions_watch_aborted", stats.transactions_watch_aborted);
@@ -175,6 +193,17 @@ fn commandstats(cx: &Context, report: &mut Report) {
     }
 }
 
+fn latencystats(cx: &Context, report: &mut Report) {
+    for (command, stats) in
+        table::all().iter().zip(&cx.stats.commands).filter(|(_, stats)| stats.times.len() > 0)
+    {
+        let percentile =
+            |&percent: &f64| format!("p{percent}={:.3}", stats.times.percentile(percent) as f64 / 1000.0);
+        let percentiles: Vec<_> = cx.config.latency_percentiles.iter().map(percentile).collect();
+        report.field(format_args!("latency_percentiles_usec_{}", command.name), percentiles.join(","));
+    }
+}
+
 fn errorstats(cx: &Context, report: &mut Report) {
     for (code, count) in &cx.stats.errors {
         report.field(format_args!("errorstat_{code}"), format_args!("count={count}"));
@@ -186,7 +215,10 @@ fn keyspace(cx: &Context, report: &mut Report) {
         let (keys, expires, ttl) = (db.len(), db.volatile(), db.average_ttl(cx.db.now()));
         report.field(
             format_args!("db{index}"),
-            format_args!("keys={keys},expires={expires},avg_ttl={ttl},subexpiry={}", db.hashes_with_deadlines()),
+            format_args!(
+                "keys={keys},expires={expires},avg_ttl={ttl},subexpiry={}",
+                db.hashes_with_deadlines()
+            ),
         );
     }
 }

@@ -8,6 +8,7 @@ mod blocking;
 mod context;
 mod error;
 mod keys;
+mod listeners;
 mod row;
 mod sample;
 mod scan;
@@ -19,6 +20,7 @@ mod client;
 mod config;
 mod connection;
 mod database;
+mod debug;
 mod dump;
 mod expire;
 mod geo;
@@ -31,7 +33,9 @@ mod key;
 mod list;
 mod memory;
 mod object;
+mod observe;
 mod persistence;
+mod pubsub;
 pub mod scripting;
 mod server;
 mod set;
@@ -76,6 +80,9 @@ fn families() -> Vec<(Group, Vec<Command>)> {
         (Group::Server, database::commands()),
         (Group::Server, server::commands()),
         (Group::Server, config::commands()),
+        (Group::Server, observe::commands()),
+        (Group::Server, debug::commands()),
+        (Group::PubSub, pubsub::commands()),
         (Group::Server, persistence::commands()),
         (Group::Connection, persistence::waiting_commands()),
         (Group::Server, info::commands()),

@@ -36,7 +36,8 @@ pub fn waiting_commands() -> Vec<Command> {
     ]
 }
 
-fn timeout(cx: &Context, text: &[u8]) -> Result<i64, Error> {
+/// A number of milliseconds to wait.
+pub fn timeout(cx: &Context, text: &[u8]) -> Result<i64, Error> {
     match parse_int(text) {
         None => Err(Error::Fixed("ERR timeout is not an integer or out of range")),
         Some(..0) => Err(Error::Fixed("ERR timeout is negative")),

@@ -30,6 +30,8 @@ bitflags::bitflags! {
         const UNQUEUED = 1 << 24;
         /// Changes something that the journal does not cover.
         const FINAL = 1 << 25;
+        /// Needs `enable-debug-command`.
+        const GUARDED = 1 << 28;
     }
 }
 
@@ -43,7 +45,7 @@ pub(super) use constants;
 
 pub mod flags {
     constants!(super::Flags: WRITE READONLY DENYOOM ADMIN PUBSUB NOSCRIPT BLOCKING LOADING STALE SKIP_MONITOR
-        SKIP_SLOWLOG FAST NO_AUTH NO_MANDATORY_KEYS NO_ASYNC_LOADING NO_MULTI ALLOW_BUSY UNQUEUED FINAL);
+        SKIP_SLOWLOG FAST NO_AUTH NO_MANDATORY_KEYS NO_ASYNC_LOADING NO_MULTI ALLOW_BUSY UNQUEUED FINAL GUARDED);
 }
 
 /// The ACL categories, in the order that COMMAND lists them.

@@ -11,6 +11,8 @@ pub enum Control {
     BackgroundSave,
     Rewrite,
     Shutdown,
+    Reload,
+    ReloadLog,
 }
 
 #[rustfmt::skip]
@@ -18,10 +20,21 @@ pub fn commands() -> Vec<Command> {
     vec![
         Command::new("time", 1, time).flags(LOADING | STALE | FAST).tips("nondeterministic_output")
             .since("2.6.0").about("Gives the server's Unix time in seconds and microseconds."),
+        Command::new("role", 1, |cx, _| Ok(cx.reply.raw(b"*3\r\n$6\r\nmaster\r\n:0\r\n*0\r\n"))).flags(NOSCRIPT | LOADING | STALE | FAST)
+            .categories("admin dangerous").since("2.8.12").about("Tells that the server is a primary with no replicas."),
+        Command::new("lolwut [VERSION #version]", -1, lolwut).flags(READONLY | FAST)
+            .since("5.0.0").about("Names the server and its version."),
         Command::interpreted("shutdown [NOSAVE|SAVE] [NOW] [FORCE] [ABORT]", -1, Action::Control(Control::Shutdown))
             .flags(ADMIN | NOSCRIPT | LOADING | STALE | NO_MULTI | ALLOW_BUSY)
             .since("1.0.0").about("Stops the server."),
     ]
+}
+
+fn lolwut(cx: &mut Context, _: Args) -> Outcome {
+    Ok(cx.reply.verbatim(
+        b"txt",
+        format!("Indivis {}, as Redis ver. {}\n", env!("CARGO_PKG_VERSION"), crate::REDIS_VERSION),
+    ))
 }
 
 fn time(cx: &mut Context, _: Args) -> Outcome {

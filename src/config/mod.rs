@@ -1,9 +1,11 @@
 //! The settings: one table that drives the configuration file, the flags and CONFIG.
 
+mod events;
 mod file;
 mod settings;
 mod syntax;
 
+pub use events::Class;
 pub use settings::{Config, SETTINGS};
 pub use syntax::{Exposure, Fsync, LogLevel, RollbackScope};
 
@@ -13,6 +15,8 @@ pub enum Access {
     Any,
     /// In the file or by a flag only.
     Startup,
+    /// As `Startup`, but setting the value that it has is no error, since Redis can change it.
+    Unchanged,
     /// At run time only if `enable-protected-configs` allows it.
     Protected,
     /// Always, to no effect: it tunes a part of Redis that has no counterpart here.

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::events::{Class, Events};
 use super::syntax::*;
 use super::{Access, Setting};
 
@@ -41,11 +42,20 @@ macro_rules! settings {
 }
 
 settings! {
-    Startup bind: Vec<String> = "bind", Words, "127.0.0.1";
-    Startup port: u16 = "port", Int(0, 65535), "6379";
+    Unchanged bind: Vec<String> = "bind", Words, "127.0.0.1";
+    Unchanged port: u16 = "port", Int(0, 65535), "6379";
     Startup tcp_backlog: i32 = "tcp-backlog", Int(0, I32), "511";
     Any proto_max_bulk_len: usize = "proto-max-bulk-len", Memory(1 << 20), "512mb";
     Any hll_sparse_max_bytes: usize = "hll-sparse-max-bytes", Memory(0), "3000";
+    Any client_query_buffer_limit: usize = "client-query-buffer-limit", Memory(1 << 20), "1gb";
+
+    Any notify_keyspace_events: Class = "notify-keyspace-events", Events, "";
+    Any tracking_table_max_keys: usize = "tracking-table-max-keys", Int(0, i64::MAX), "1000000";
+    Any slowlog_log_slower_than: i64 = "slowlog-log-slower-than", Int(-1, i64::MAX), "10000";
+    Any slowlog_max_len: usize = "slowlog-max-len", Int(0, i64::MAX), "128";
+    Any latency_monitor_threshold: u64 = "latency-monitor-threshold", Int(0, i64::MAX), "0";
+    Any latency_tracking: bool = "latency-tracking", YesNo, "yes";
+    Any latency_percentiles: Vec<f64> = "latency-tracking-info-percentiles", Percentiles, "50 99 99.9";
 
     Any loglevel: LogLevel = "loglevel", LOG_LEVEL, "notice";
     Startup databases: usize = "databases", Int(1, 1 << 16), "16";

@@ -103,6 +103,24 @@ impl Syntax<Vec<String>> for Words {
     }
 }
 
+pub struct Percentiles;
+
+impl Syntax<Vec<f64>> for Percentiles {
+    const IS_LIST: bool = true;
+
+    fn parse(&self, text: &str) -> Result<Vec<f64>, String> {
+        let percent = |word: &str| word.parse().ok().filter(|percent| (0.0..=100.0).contains(percent));
+        text.split_whitespace()
+            .map(percent)
+            .collect::<Option<_>>()
+            .ok_or("percentiles must be between 0 and 100".into())
+    }
+
+    fn print(&self, value: &Vec<f64>) -> String {
+        value.iter().map(f64::to_string).collect::<Vec<_>>().join(" ")
+    }
+}
+
 /// The name of a file or folder inside `dir`.
 pub struct FileName;
 

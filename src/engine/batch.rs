@@ -30,6 +30,8 @@ pub struct Batch {
     /// The engine appends the replies.
     pub output: Vec<u8>,
     pub status: Status,
+    /// How much earlier output the connection has yet to send.
+    pub unsent: usize,
     /// What the output must wait for.
     pub hold: Hold,
 }
@@ -43,6 +45,8 @@ pub enum Status {
     Unfinished,
     /// Send the output, and close the connection.
     Close,
+    /// Close the connection at once.
+    Abort,
     /// Send what output can be sent at once, and stop the server.
     Shutdown,
 }
@@ -83,13 +87,12 @@ impl Executor<'_> {
         let cx = &mut self.cx;
         let client = &mut cx.clients[batch.client];
         let output_before = batch.output.len();
-        if !client.outbox.is_empty() {
-            batch.output.extend_from_slice(&std::mem::take(&mut client.outbox));
-        }
+        (client.unread, client.unsent) = (batch.input.len(), batch.unsent);
         (cx.caller, cx.db.selected, cx.reply.protocol) =
             (batch.client, client.session.db, client.session.protocol);
         cx.reply.bytes = std::mem::take(&mut batch.output);
         cx.clock.read();
+        self.collect_outbox();
 
         let (used, is_drained) = self.run_input(&batch.input);
 
@@ -98,12 +101,22 @@ impl Executor<'_> {
         batch.output = std::mem::take(&mut cx.reply.bytes);
         cx.stats.input_bytes += used as u64;
         cx.stats.output_bytes += (batch.output.len() - output_before) as u64;
+        let client = &mut cx.clients[cx.caller];
+        client.unread = batch.input.len();
+        if client.unread + client.session.transaction.queue.size() > cx.config.client_query_buffer_limit {
+            tracing::warn!(
+                "closed the connection from {}, which passed client-query-buffer-limit",
+                client.peer.remote
+            );
+            client.phase = Phase::Killed;
+        }
         batch.hold = Hold { written: cx.clients[cx.caller].logged, seen: cx.persistence.logged };
         batch.status = match cx.clients[cx.caller].phase {
             _ if cx.stopping => Status::Shutdown,
             Phase::Closing => Status::Close,
+            Phase::Killed => Status::Abort,
             Phase::Open | Phase::Debugging if !is_drained => Status::Unfinished,
-            Phase::Open | Phase::Debugging | Phase::Waiting(_) => Status::Idle,
+            Phase::Open | Phase::Debugging | Phase::Paused | Phase::Waiting(_) => Status::Idle,
         };
     }
 
@@ -125,8 +138,9 @@ impl Executor<'_> {
             let (stop, parsed) = self.parse_window(input, used, &mut arguments, &mut frames);
             self.prefetch(&arguments, &frames, &mut hashes);
             for frame in &frames {
-                self.dispatch(frame.command, Args(&arguments[frame.arguments.clone()]));
-                used = frame.end;
+                if self.dispatch(frame.command, Args(&arguments[frame.arguments.clone()])) {
+                    used = frame.end;
+                }
                 if !self.can_go_on() {
                     break 'input;
                 }
@@ -135,10 +149,7 @@ impl Executor<'_> {
             match stop {
                 Stop::Full => {}
                 Stop::Incomplete(parser) => (self.cx.client().parser, is_drained) = (parser, true),
-                Stop::Inline(len, words) => {
-                    used += len;
-                    self.run_inline(&words);
-                }
+                Stop::Inline(len, words) => used += if self.run_inline(&words) { len } else { 0 },
                 Stop::Malformed(error) => self.refuse_input(&error),
             }
         }
@@ -193,16 +204,17 @@ impl Executor<'_> {
         }
     }
 
-    fn run_inline(&mut self, words: &[Vec<u8>]) {
+    /// Returns what [`Self::dispatch`] does.
+    fn run_inline(&mut self, words: &[Vec<u8>]) -> bool {
         let args: Vec<&[u8]> = words.iter().map(Vec::as_slice).collect();
-        let Some(name) = args.first() else { return };
+        let Some(name) = args.first() else { return true };
         // A web page can make a browser send a request here, with commands in its body.
         if name.eq_ignore_ascii_case(b"POST") || name.eq_ignore_ascii_case(b"Host:") {
             tracing::warn!("closed a connection from {} that speaks HTTP", self.cx.client().peer.remote);
             self.cx.client().phase = Phase::Closing;
-            return;
+            return true;
         }
-        self.dispatch(command::lookup(&args), Args(&args));
+        self.dispatch(command::lookup(&args), Args(&args))
     }
 
     fn refuse_input(&mut self, error: &ProtocolError) {

@@ -1,9 +1,12 @@
 //! The commands that save, reload and stop the server, which need the scripts as well as the data.
 
+use std::mem::replace;
+use std::path::PathBuf;
+
 use super::Executor;
 use crate::command::scripting::Kill;
 use crate::command::{Args, Control, Error, Outcome};
-use crate::resp::Replied;
+use crate::resp::{Replied, Reply};
 
 const ALREADY_SAVING: Error = Error::Fixed("ERR Background save already in progress");
 
@@ -13,6 +16,8 @@ impl Executor<'_> {
             Control::Save => self.save(),
             Control::BackgroundSave => self.background_save(args),
             Control::Rewrite => self.rewrite(),
+            Control::Reload => self.reload_snapshot(args),
+            Control::ReloadLog => self.reload_log(),
             Control::Shutdown => self.shutdown(args),
         };
         self.cx.clock.read();
@@ -69,6 +74,54 @@ impl Executor<'_> {
         const FAILED: &str = "ERR Can't execute an AOF background rewriting. Please check the server logs for more information.";
         self.start_rewrite().map_err(|_| Error::Fixed(FAILED))?;
         Ok(self.cx.reply.status("Background append only file rewriting started"))
+    }
+
+    fn reload_snapshot(&mut self, args: Args) -> Outcome {
+        // Whatever is running ends first, and its outcome is its own business.
+        let _ = self.finish_job();
+        match args.rest(2) {
+            [] => self.start_save().and_then(|()| self.finish_job()).map_err(Error::new)?,
+            [word] if word.eq_ignore_ascii_case(b"NOSAVE") && !self.cx.config.appendonly => {}
+            _ => {
+                return Err(Error::Fixed(
+                    "ERR DEBUG RELOAD takes only NOSAVE, and that only with appendonly off",
+                ));
+            }
+        }
+        self.reload(&[self.cx.config.dir.join(&self.cx.config.dbfilename)], false)
+    }
+
+    fn reload_log(&mut self) -> Outcome {
+        let _ = self.finish_job();
+        let aof =
+            self.cx.persistence.aof.as_mut().ok_or(Error::Fixed("ERR DEBUG LOADAOF needs appendonly"))?;
+        aof.write().map_err(Error::new)?;
+        let paths: Vec<_> = aof.manifest.parts().map(|part| aof.manifest.path_of(part)).collect();
+        self.reload(&paths, true)
+    }
+
+    /// Replaces the data with that of the files. If they do not load, the server stops, as at start-up.
+    fn reload(&mut self, paths: &[PathBuf], is_log: bool) -> Outcome {
+        if let Some(missing) = paths.iter().find(|path| !path.exists()) {
+            return Err(Error::new(format_args!("{} does not exist", missing.display())));
+        }
+        let (was_logging, changes) =
+            (replace(&mut self.cx.db.unit.log.wanted, false), self.cx.db.unit.changes);
+        (0..self.cx.db.databases().len()).for_each(|db| self.cx.db.flush(db));
+        self.scripts = Some(Box::default());
+        let interrupted = self.switch_caller((self.cx.caller, 0, Reply::default()));
+        let loaded = self.load_files(paths, is_log);
+        self.switch_caller(interrupted);
+        self.cx.stopping =
+            loaded.inspect_err(|error| tracing::error!("cannot load the data: {error}")).is_err();
+        self.cx.persistence.loading.take_if(|_| !self.cx.stopping);
+        self.cx.db.unit.changes = changes;
+        self.cx.db.unit.log.restart(was_logging);
+        if self.cx.stopping {
+            Err(Error::Fixed("ERR Error trying to load the data, check server logs."))
+        } else {
+            Ok(self.cx.reply.ok())
+        }
     }
 
     fn shutdown(&mut self, args: Args) -> Outcome {

@@ -44,7 +44,7 @@ impl Executor<'_> {
     pub(super) fn tend_disk(&mut self) -> Duration {
         self.cx.clock.read();
         self.tend_log();
-        if self.is_busy() {
+        if self.is_occupied() {
             return IDLE;
         }
         if self.cx.persistence.is_awaited {

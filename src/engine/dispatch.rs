@@ -1,39 +1,53 @@
 //! The path of one command from a client: admit it, queue or run it, and commit its unit.
 
 use super::Executor;
-use crate::client::Phase;
-use crate::command::{self, Action, Args, Command, Error, Flags, Outcome, Refusal, ScriptRequest};
-use crate::config::RollbackScope;
+use super::admission::changes_subscriptions;
+use crate::client::{Phase, Replies};
+use crate::command::{Action, Args, Command, Error, Flags, Outcome, Refusal, ScriptRequest};
 
 impl Executor<'_> {
+    /// Returns false if the command must be offered again when a pause has ended.
     #[inline]
-    pub(super) fn dispatch(&mut self, found: Result<&'static Command, Refusal>, args: Args) {
+    pub(super) fn dispatch(&mut self, found: Result<&'static Command, Refusal>, args: Args) -> bool {
         // A lock that has just expired goes to its waiters first, even if their alarm is late.
         if self.due_alarm().is_some() {
             self.sound_alarms();
+            self.collect_outbox();
         }
-        let client = &mut self.cx.clients[self.cx.caller];
+        let (client, reply_start) = (&mut self.cx.clients[self.cx.caller], self.cx.reply.bytes.len());
         client.active_at = self.cx.clock.last();
-        if client.phase == Phase::Debugging {
-            return self.pass_to_debugger(args);
-        }
-        let command = match found {
-            Ok(command) => command,
-            Err(refusal @ Refusal::Arity(command)) => {
-                return self.reject(Some(command), refusal.error(&args));
+        match found {
+            _ if client.phase == Phase::Debugging => self.pass_to_debugger(args),
+            Err(refusal @ Refusal::Arity(command)) => self.reject(Some(command), refusal.error(&args)),
+            Err(refusal) => self.reject(None, refusal.error(&args)),
+            Ok(command) => {
+                client.last_command = Some(command.name);
+                let queues = client.session.transaction.open && !command.is(Flags::UNQUEUED);
+                if let Err(error) = self.admit(command, queues) {
+                    self.reject(Some(command), error);
+                } else if self.cx.pause.is_on() && self.is_paused(command, args) {
+                    let client = &mut self.cx.clients[self.cx.caller];
+                    client.phase = Phase::Paused;
+                    self.cx.pause.held.push(client.identity(self.cx.caller));
+                    return false;
+                } else if queues {
+                    self.cx.client().session.transaction.queue.push(command.id, &args);
+                    self.cx.reply.raw(b"+QUEUED\r\n");
+                } else {
+                    self.run(command, args);
+                }
             }
-            Err(refusal) => return self.reject(None, refusal.error(&args)),
-        };
-        client.last_command = Some(command.name);
-        let queues = client.session.transaction.open && !command.is(Flags::UNQUEUED);
-        if let Err(error) = self.admit(command, queues) {
-            return self.reject(Some(command), error);
         }
-        if queues {
-            self.cx.client().session.transaction.queue.push(command.id, &args);
-            self.cx.reply.raw(b"+QUEUED\r\n");
-            return;
+        let client = self.cx.client();
+        if client.session.replies != Replies::On || client.tracker.is_some() {
+            self.end_exceptions(found.ok(), reply_start);
         }
+        self.collect_outbox();
+        true
+    }
+
+    #[inline]
+    fn run(&mut self, command: &'static Command, args: Args) {
         if let Action::Script(ScriptRequest::Eval | ScriptRequest::EvalReadOnly) = command.action
             && let Some(mode) = self.cx.client().session.debug
         {
@@ -43,6 +57,9 @@ impl Executor<'_> {
         let is_unit = !self.is_busy();
         if is_unit {
             self.begin_unit();
+            if self.cx.client().session.no_touch && command.name != "touch" {
+                self.cx.db.unit.leave_access_times();
+            }
         }
         if let Err(error) = self.perform(command, args) {
             self.cx.reply.error(error.text());
@@ -58,39 +75,32 @@ impl Executor<'_> {
         }
     }
 
-    #[inline]
-    fn admit(&self, command: &Command, queues: bool) -> Result<(), Error> {
-        if queues && command.is(Flags::NO_MULTI) {
-            return Err(Error::Fixed("ERR Command not allowed inside a transaction"));
+    /// Applies CLIENT REPLY, and ends what CLIENT REPLY SKIP and CLIENT CACHING asked of one command.
+    #[inline(never)]
+    fn end_exceptions(&mut self, command: Option<&Command>, reply_start: usize) {
+        let client = &mut self.cx.clients[self.cx.caller];
+        if client.session.replies != Replies::On && !command.is_some_and(changes_subscriptions) {
+            self.cx.reply.bytes.truncate(reply_start);
         }
-        if queues && command.is(Flags::FINAL) && self.cx.wants_rollback(RollbackScope::All) {
-            return Err(Error::irreversible(command.name));
-        }
-        if self.cx.persistence.loading.is_some() && !command.is(Flags::LOADING) {
-            return Err(Error::Fixed("LOADING Redis is loading the dataset in memory"));
-        }
-        if let Err(error) = self.cx.check_disk()
-            && self.would_write(command)
+        client.session.replies = match client.session.replies {
+            Replies::SkipNext => Replies::SkipThis,
+            Replies::SkipThis => Replies::On,
+            lasting => lasting,
+        };
+        if !client.session.transaction.open
+            && !command.is_some_and(|command| command.name.starts_with("client|"))
         {
-            return Err(error);
+            client.tracker.iter_mut().for_each(|tracker| tracker.has_exception = false);
         }
-        if self.is_busy() && !command.is(Flags::ALLOW_BUSY) {
-            return Err(self
-                .cx
-                .scripting
-                .busy_error()
-                .unwrap_or(Error::Fixed("BUSY Redis is busy running a script.")));
-        }
-        Ok(())
     }
 
-    /// PING counts, as in Redis, so that health checks notice a failed disk.
-    fn would_write(&self, command: &Command) -> bool {
-        let mut queued = self.cx.clients[self.cx.caller].session.transaction.queue.iter();
-        command.is(Flags::WRITE)
-            || command.name == "ping"
-            || matches!(command.action, Action::Exec)
-                && queued.any(|(id, _)| command::by_id(id).is(Flags::WRITE))
+    /// Puts what has been delivered to the caller after its replies so far.
+    #[inline]
+    pub(super) fn collect_outbox(&mut self) {
+        let outbox = &mut self.cx.clients[self.cx.caller].outbox;
+        if !outbox.is_empty() {
+            self.cx.reply.raw(&std::mem::take(outbox));
+        }
     }
 
     /// Refuses a command, which spoils the transaction that it was meant for.
@@ -121,6 +131,10 @@ impl Executor<'_> {
             Action::Exec => self.exec(),
             Action::Control(control) => self.control(control, args),
             Action::Script(request) => {
+                // A monitor sees a script before its commands.
+                if !self.cx.monitors.is_empty() && command.is(Flags::SKIP_MONITOR) {
+                    self.cx.feed_monitors(command, args);
+                }
                 let mut scripts = self.scripts.take().expect("no script is admitted while one runs");
                 let outcome = scripts.run(self, request, args);
                 self.scripts = Some(scripts);
@@ -134,6 +148,7 @@ impl Executor<'_> {
     pub(super) fn begin_unit(&mut self) {
         let cx = &mut self.cx;
         cx.db.unit.begin(cx.clock.unix_us());
+        cx.db.unit.keeps_expired = cx.pause.is_on();
         cx.note_listeners();
     }
 
@@ -146,7 +161,7 @@ impl Executor<'_> {
 
     #[inline]
     fn wake_waiters(&mut self) {
-        if self.cx.waiters.has_ready() {
+        if self.cx.waiters.has_ready() || self.cx.pause.is_on() {
             self.serve_waiters();
         }
     }

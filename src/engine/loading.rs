@@ -66,6 +66,7 @@ impl Executor<'_> {
         let cx = &mut self.cx;
         (cx.persistence.saved_at, cx.persistence.saved_changes) =
             (cx.clock.unix_us() / 1_000_000, cx.db.unit.changes);
+        cx.reset_stats();
         if config.appendonly && !has_log {
             self.start_rewrite()?;
             self.finish_job()?;
@@ -91,7 +92,7 @@ impl Executor<'_> {
         Ok(true)
     }
 
-    fn load_files(&mut self, paths: &[PathBuf], is_log: bool) -> io::Result<()> {
+    pub(super) fn load_files(&mut self, paths: &[PathBuf], is_log: bool) -> io::Result<()> {
         let size =
             |path: &PathBuf| path.metadata().map(|metadata| metadata.len()).map_err(files::about(path));
         let sizes = paths.iter().map(size).collect::<io::Result<Vec<u64>>>()?;
@@ -113,7 +114,6 @@ impl Executor<'_> {
         }
         let cx = &mut self.cx;
         cx.clients.remove(cx.caller);
-        cx.reset_stats();
         let keys: usize = cx.db.databases().iter().map(|database| database.len()).sum();
         tracing::info!("Loaded {keys} keys in {:.3} seconds", (cx.clock.read() - started) as f64 / 1e9);
         Ok(())
@@ -225,7 +225,7 @@ impl Executor<'_> {
 
     fn replay_command(&mut self, args: Args) -> Result<(), Error> {
         let command = command::lookup(&args).map_err(|refusal| refusal.error(&args))?;
-        if command.is(Flags::ADMIN | Flags::UNQUEUED) {
+        if command.is(Flags::ADMIN | Flags::UNQUEUED) && !command.is(Flags::WRITE) {
             return Err(Error::new("this command has no place in a log"));
         }
         let outcome = self.perform(command, args);

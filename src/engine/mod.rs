@@ -5,6 +5,7 @@
 //! back to its caller from deep inside Lua, and take other clients' messages right there, with no second
 //! reference to the state and no re-entry of the network's runtime.
 
+mod admission;
 mod batch;
 mod control;
 mod debugger;
@@ -31,7 +32,7 @@ use corosensei::{Coroutine, CoroutineResult, Yielder};
 
 pub use batch::{Batch, Status};
 
-use crate::client::{Client, Doorbell, Handle, Peer, Phase};
+use crate::client::{Client, Doorbell, Handle, Peer};
 use crate::clock::Clock;
 use crate::collections::table::NEVER;
 use crate::command::Context;
@@ -212,16 +213,18 @@ impl Executor<'_> {
         self.scripts.is_none()
     }
 
+    /// Whether the data is in the middle of a script or of being loaded, so that timers must leave it alone.
+    fn is_occupied(&self) -> bool {
+        self.is_busy() || self.cx.persistence.loading.is_some()
+    }
+
     fn disconnect(&mut self, client: Handle) {
         if self.is_busy() && client == self.cx.caller {
             return self.departed.push(client);
         }
         self.debuggers.retain(|session| session.client != client);
-        let mut client = self.cx.clients.remove(client);
-        self.cx.watches.clear(&mut client.watchlist);
-        if let Phase::Waiting(ticket) = client.phase {
-            self.cx.waiters.remove(ticket);
-        }
+        self.cx.stop_listening(client);
+        self.cx.clients.remove(client);
     }
 
     #[inline]

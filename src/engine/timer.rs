@@ -18,10 +18,12 @@ impl Executor<'_> {
         cx.stats.sample(cx.clock.read());
         cx.stats.peak_memory = cx.stats.peak_memory.max(memory::used());
         let period = Duration::from_micros(1_000_000 / cx.config.hz.clamp(1, 500));
-        if self.is_busy() {
+        if self.is_occupied() {
             return period;
         }
-        if self.expire_some() {
+        let cx = &mut self.cx;
+        cx.tracking.trim(&mut cx.clients, cx.config.tracking_table_max_keys);
+        if cx.sweeps_expired && !cx.pause.is_on() && self.expire_some() {
             return URGENT_PAUSE;
         }
         memory::maintain();

@@ -21,10 +21,15 @@ impl Executor<'_> {
         self.set_alarm();
     }
 
+    /// Waiters are left alone during a pause, since they could write.
+    fn next_alarm(&self) -> i64 {
+        self.cx.pause.next_change().or(self.cx.waiters.next_alarm().map(|(at, _)| at)).unwrap_or(NEVER)
+    }
+
     /// Wakes the alarm's task if it plans to sleep for too long.
     fn set_alarm(&mut self) {
-        if let Some((at, _)) = self.cx.waiters.next_alarm().filter(|&(at, _)| at < self.planned_alarm) {
-            self.planned_alarm = at;
+        if self.next_alarm() < self.planned_alarm {
+            self.planned_alarm = self.next_alarm();
             self.alarm_bell.iter().for_each(|bell| bell.ring());
         }
     }
@@ -51,21 +56,26 @@ impl Executor<'_> {
         if let Err(error) = admitted.and_then(|()| self.perform(command, Args(&args))) {
             self.cx.reply.error(error.text());
         }
-        self.close_unit();
-        let (_, _, reply) = self.switch_caller(interrupted);
-        match self.cx.wait.take() {
-            Some(wait) => self.cx.waiters.rest(ticket, Some(wait.timeout), &self.cx.db),
-            None => self.cx.release(ticket, &reply.bytes),
+        // The reply comes before any message that the unit sends to the same client.
+        let (reply, wait) = (std::mem::take(&mut self.cx.reply), self.cx.wait.take());
+        if wait.is_none() {
+            self.cx.release(ticket, &reply.bytes);
         }
+        self.close_unit();
+        if wait.is_some() {
+            self.cx.waiters.rest(ticket, wait, &self.cx.db);
+        }
+        self.switch_caller(interrupted);
     }
 
     /// Times waiters out, and removes the expired keys that others wait on. Returns how long until there is
     /// more to do, if ever.
     pub(super) fn sound_alarms(&mut self) -> Option<Duration> {
-        if self.is_busy() {
+        if self.is_occupied() {
             return Some(Duration::from_millis(10));
         }
         self.cx.clock.read();
+        self.cx.pause.advance(self.cx.clock.unix_us() / 1000, &mut self.cx.clients);
         while let Some(ticket) = self.due_alarm() {
             self.begin_unit();
             let cx = &mut self.cx;
@@ -80,7 +90,7 @@ impl Executor<'_> {
             cx.waiters.rest(ticket, None, &cx.db);
             self.commit();
         }
-        self.planned_alarm = self.cx.waiters.next_alarm().map_or(NEVER, |(at, _)| at);
+        self.planned_alarm = self.next_alarm();
         let pause = self.planned_alarm.saturating_mul(1000) - self.cx.clock.unix_us();
         // The wall clock may be set meanwhile, so no sleep is long.
         (self.planned_alarm != NEVER).then(|| Duration::from_micros(pause.clamp(0, 1_000_000) as u64))
@@ -89,6 +99,6 @@ impl Executor<'_> {
     #[inline]
     pub(super) fn due_alarm(&self) -> Option<Ticket> {
         let (at, ticket) = self.cx.waiters.next_alarm()?;
-        (at <= self.cx.clock.unix_us() / 1000).then_some(ticket)
+        (at <= self.cx.clock.unix_us() / 1000 && !self.cx.pause.is_on()).then_some(ticket)
     }
 }

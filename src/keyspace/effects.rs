@@ -2,24 +2,8 @@
 
 use std::ops::Range;
 
+pub use crate::config::Class;
 use crate::value::Kind;
-
-bitflags::bitflags! {
-    /// The classes of `notify-keyspace-events`.
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Class: u16 {
-        const GENERIC = 1;
-        const STRING = 1 << 1;
-        const LIST = 1 << 2;
-        const SET = 1 << 3;
-        const ZSET = 1 << 4;
-        const HASH = 1 << 5;
-        const STREAM = 1 << 6;
- const EXPIRED = 1 << 9;
-        const MISS = 1 << 7;
-        const NEW = 1 << 8;
-    }
-}
 
 impl Class {
     pub const fn of(kind: Kind) -> Self {
@@ -42,6 +26,9 @@ impl Event {
     pub const MISS: Self = Self { class: Class::MISS, name: "keymiss" };
     pub const NEW: Self = Self { class: Class::NEW, name: "new" };
 
+    pub const OVERWRITTEN: Self = Self { class: Class::OVERWRITTEN, name: "overwritten" };
+    pub const TYPE_CHANGED: Self = Self { class: Class::TYPE_CHANGED, name: "type_changed" };
+
     pub const fn generic(name: &'static str) -> Self {
         Self { class: Class::GENERIC, name }
     }
@@ -63,9 +50,21 @@ pub enum Change {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Effect<K> {
-    Key { db: usize, key: K, change: Change, event: Event },
+    Key {
+        db: usize,
+        key: K,
+        change: Change,
+        event: Event,
+    },
     Flushed(usize),
     Swapped(usize, usize),
+    /// The caller read a key that it may cache.
+    Read(K),
+    Published {
+        is_shard: bool,
+        channel: K,
+        message: K,
+    },
 }
 
 #[derive(Default)]
@@ -87,9 +86,24 @@ impl Effects {
     }
 
     fn record(&mut self, db: usize, key: &[u8], change: Change, event: Event) {
-        let start = self.keys.len();
-        self.keys.extend_from_slice(key);
-        self.list.push(Effect::Key { db, key: start..self.keys.len(), change, event });
+        let key = self.copy(key);
+        self.list.push(Effect::Key { db, key, change, event });
+    }
+
+    #[inline]
+    fn copy(&mut self, bytes: &[u8]) -> Range<usize> {
+        self.keys.extend_from_slice(bytes);
+        self.keys.len() - bytes.len()..self.keys.len()
+    }
+
+    pub fn read(&mut self, key: &[u8]) {
+        let key = self.copy(key);
+        self.list.push(Effect::Read(key));
+    }
+
+    pub fn publish(&mut self, is_shard: bool, channel: &[u8], message: &[u8]) {
+        let (channel, message) = (self.copy(channel), self.copy(message));
+        self.list.push(Effect::Published { is_shard, channel, message });
     }
 
     pub(super) fn push_whole(&mut self, effect: Effect<Range<usize>>) {
@@ -106,6 +120,10 @@ impl Effects {
     pub fn iter(&self) -> impl Iterator<Item = Effect<&[u8]>> {
         self.list.iter().map(|effect| match effect.clone() {
             Effect::Key { db, key, change, event } => Effect::Key { db, key: &self.keys[key], change, event },
+            Effect::Read(key) => Effect::Read(&self.keys[key]),
+            Effect::Published { is_shard, channel, message } => {
+                Effect::Published { is_shard, channel: &self.keys[channel], message: &self.keys[message] }
+            }
             Effect::Flushed(db) => Effect::Flushed(db),
             Effect::Swapped(first, second) => Effect::Swapped(first, second),
         })

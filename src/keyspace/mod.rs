@@ -12,7 +12,7 @@ mod hash_expiry;
 mod journal;
 mod list;
 mod log;
-mod reclaim;
+pub mod reclaim;
 mod set;
 mod slot;
 mod snapshot;
@@ -112,7 +112,9 @@ impl Keyspace {
 
     #[inline(always)]
     fn lookup(&mut self, key: &[u8]) -> Option<&mut Entry> {
-        let Ok(position) = self.locate(self.selected, key) else {
+        let is_hidden = self.unit.keeps_expired && self.current().live(key, self.horizon()).is_none();
+        let Some(Ok(position)) = (if is_hidden { None } else { Some(self.locate(self.selected, key)) })
+        else {
             self.counters.misses += 1;
             self.unit.effects.push(self.selected, key, Change::Notice, Event::MISS);
             return None;

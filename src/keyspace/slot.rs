@@ -41,13 +41,26 @@ impl<'a> Slot<'a> {
     pub fn put(&mut self, mut entry: Entry, event: Event) {
         entry.set_access(self.unit.second());
         match self.place {
-            Ok(position) => self.unit.journal.replaced(self.db, self.database.replace(position, entry)),
+            Ok(position) => {
+                self.notify_overwrite(&entry);
+                self.unit.journal.replaced(self.db, self.database.replace(position, entry));
+            }
             Err(vacancy) => {
                 self.place = Ok(self.database.insert(vacancy, entry));
                 self.created();
             }
         }
         self.unit.changed(self.db, self.key, event);
+    }
+
+    #[inline(always)]
+    fn notify_overwrite(&mut self, new: &Entry) {
+        if !self.unit.effects.notices.is_empty() {
+            self.notify(Event::OVERWRITTEN);
+            if self.entry().is_some_and(|old| old.kind() != new.kind()) {
+                self.notify(Event::TYPE_CHANGED);
+            }
+        }
     }
 
     #[inline]

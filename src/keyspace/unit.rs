@@ -13,6 +13,8 @@ pub struct Unit {
     pub(super) horizon: i64,
     /// What a key that is used now gets as its access time, unless the caller leaves those alone.
     pub(super) access: Option<u32>,
+    /// Whether reads leave expired keys in place, hidden, because writes are paused.
+    pub keeps_expired: bool,
     /// Writes since the server started, not counting expiry.
     pub changes: u64,
     pub effects: Effects,
@@ -43,6 +45,10 @@ impl Unit {
     /// Lets nothing expire in this unit. A log that is being replayed says itself what expired, and when.
     pub fn suspend_expiry(&mut self) {
         self.horizon = i64::MIN;
+    }
+
+    pub fn leave_access_times(&mut self) {
+        self.access = None;
     }
 
     pub fn now_us(&self) -> i64 {

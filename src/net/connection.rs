@@ -53,8 +53,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             let Response::Batch(mut batch) = self.server.ask(Request::Batch(batch)).await else {
                 unreachable!("a batch comes back as a batch")
             };
-            self.queue(std::mem::take(&mut batch.output));
+            let output = std::mem::take(&mut batch.output);
             self.batch = batch;
+            self.queue(output);
             if self.batch.status == Status::Shutdown {
                 self.server.stop.notify_one();
             }
@@ -63,6 +64,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     }
 
     fn queue(&mut self, output: Vec<u8>) {
+        self.batch.unsent += output.len();
         match self.unsent.back_mut() {
             Some(last) if last.len() + output.len() <= CHUNK => last.extend_from_slice(&output),
             None if output.is_empty() => {}
@@ -73,6 +75,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
 
     /// Writes what it can, and waits until the engine has something to do or the connection is over.
     fn poll_work(&mut self, task: &mut Context) -> Poll<io::Result<bool>> {
+        if self.batch.status == Status::Abort {
+            return Poll::Ready(Ok(false));
+        }
         ready!(self.server.gate.poll_open(self.batch.hold, task));
         let flushed = self.poll_flush(task)?;
         if matches!(self.batch.status, Status::Close | Status::Shutdown) {
@@ -111,6 +116,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         while let Some(chunk) = self.unsent.front() {
             self.sent += ready!(Pin::new(&mut self.stream).poll_write(task, &chunk[self.sent..]))?;
             if let Some(chunk) = self.unsent.pop_front_if(|chunk| chunk.len() == self.sent) {
+                self.batch.unsent -= chunk.len();
                 self.server.buffers.return_output(chunk);
                 self.sent = 0;
             }

@@ -190,6 +190,11 @@ impl Reply {
         self.header(if self.is_resp3() { b'~' } else { b'*' }, len as i64)
     }
 
+    /// The header of a message that the client need not have asked for.
+    pub fn push(&mut self, len: usize) -> Replied {
+        self.header(if self.is_resp3() { b'>' } else { b'*' }, len as i64)
+    }
+
     /// The header of a list of pairs, which RESP3 nests and RESP2 flattens. Start each with [`Self::pair`].
     pub fn pairs(&mut self, len: usize) -> Replied {
         self.array(if self.is_resp3() { len } else { len * 2 })

@@ -11,6 +11,7 @@ mod cache;
 mod failure;
 mod flags;
 mod functions;
+mod intent;
 mod lib;
 mod loader;
 mod lua;

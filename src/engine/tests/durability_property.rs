@@ -55,7 +55,7 @@ fn a_snapshot_taken_during_random_writes_equals_the_data_at_its_start() {
     for round in 0..6 {
         let folder = tempfile::tempdir().unwrap();
         let mut db = open(folder.path(), false, 0);
-        dataset::fill(&mut db, &mut generator.random);
+        generator.fill(&mut db);
         // Enough keys for the walk to take several steps, and a first snapshot to leave its marks behind.
         db.run("EVAL \"for i = 1, 4000 do redis.call('SET', i, i, 'PX', 100 + i) end\" 0").is_null();
         db.run("BGSAVE").is("Background saving started");
@@ -83,7 +83,7 @@ fn replaying_the_log_later_reproduces_the_data() {
     for round in 0..25 {
         let folder = tempfile::tempdir().unwrap();
         let mut db = open(folder.path(), true, 0);
-        dataset::fill(&mut db, &mut generator.random);
+        generator.fill(&mut db);
         for step in 0..120 {
             write_something(&mut db, &mut generator, step % 40 == 7);
             db.advance_ms(generator.random.u64(..400));

@@ -117,7 +117,9 @@ fn what_cannot_be_undone_is_refused() {
 /// that the journal misses.
 #[test]
 fn every_command_that_is_not_about_data_has_been_judged() {
-    let harmless = "lastsave wait waitaof unwatch ping echo select time info flushdb flushall swapdb dbsize config|get client|id client|getname \
+    let harmless = "lastsave wait waitaof role lolwut publish spublish client|info client|list client|getredir client|trackinginfo \
+        slowlog|get slowlog|len latency|latest latency|history latency|graph latency|doctor latency|histogram \
+        unwatch ping echo select time info flushdb flushall swapdb dbsize config|get client|id client|getname \
         eval evalsha fcall eval_ro evalsha_ro fcall_ro script|load script|exists script|kill function|list \
         function|dump function|kill function|stats memory|usage memory|stats memory|doctor memory|purge memory|malloc-stats";
     for command in command::all() {
@@ -126,6 +128,7 @@ fn every_command_that_is_not_about_data_has_been_judged() {
         let is_judged = command.is(Flags::FINAL | Flags::UNQUEUED | Flags::NO_MULTI)
             || harmless.split_whitespace().any(|name| name == command.name)
             || command.name.starts_with("command")
+            || command.name.starts_with("pubsub|")
             || command.name.ends_with("|help")
             || !command.subcommands.is_empty();
         assert!(!is_other || is_judged, "{}", command.name);

@@ -1,0 +1,137 @@
+//! Telling those who listen what a unit did: watchers, waiters, subscribers and client-side caches.
+
+use super::{Args, Command, Context, Error};
+use crate::client::{Handle, Phase, Replies, Space, Ticket, Wait};
+use crate::config::Class;
+use crate::keyspace::{Change, Effect};
+use crate::resp::{Replied, Reply};
+
+impl Context {
+    /// Has effects recorded only while something listens for them.
+    #[inline]
+    pub fn note_listeners(&mut self) {
+        let effects = &mut self.db.unit.effects;
+        effects.notices =
+            if self.pubsub.has_listeners() { self.config.notify_keyspace_events } else { Class::empty() };
+        effects.wanted = self.watches.len() > 0
+            || !self.waiters.is_empty()
+            || self.tracking.is_on()
+            || !effects.notices.is_empty();
+    }
+
+    /// Notes the keys of a read-only command, if its caller caches them.
+    #[inline(never)]
+    pub(super) fn note_reads(&mut self, command: &Command, args: Args) {
+        if self.client().tracker.as_ref().is_some_and(|tracker| tracker.tracks_reads()) {
+            for (index, _) in command.keys_in(&args).unwrap_or_default() {
+                self.db.unit.effects.read(args[index]);
+            }
+        }
+    }
+
+    /// Tells everyone who listens of the unit's effects so far, which must be final.
+    pub fn announce_effects(&mut self) {
+        let Self { db: keyspace, clients, caller, watches, waiters, pubsub, tracking, .. } = self;
+        let (notices, mut are_caches_empty) = (keyspace.unit.effects.notices, false);
+        for effect in keyspace.unit.effects.iter() {
+            if watches.len() > 0 {
+                watches.apply(&effect, keyspace);
+            }
+            if !waiters.is_empty() {
+                waiters.apply(&effect, keyspace);
+            }
+            match effect {
+                Effect::Key { db, key, change, event } => {
+                    if tracking.is_on() && change != Change::Notice {
+                        tracking.invalidate(clients, key, (change == Change::Written).then_some(*caller));
+                    }
+                    if !notices.is_empty() {
+                        pubsub.notify(clients, notices, db, key, event);
+                    }
+                }
+                Effect::Flushed(_) | Effect::Swapped(..) if are_caches_empty => {}
+                Effect::Flushed(_) | Effect::Swapped(..) => {
+                    tracking.invalidate_all(clients);
+                    are_caches_empty = true;
+                }
+                Effect::Read(key) => {
+                    tracking.remember(clients[*caller].identity(*caller), key);
+                    are_caches_empty = false;
+                }
+                Effect::Published { is_shard, channel, message } => {
+                    pubsub.publish(
+                        clients,
+                        if is_shard { Space::Shards } else { Space::Channels },
+                        channel,
+                        message,
+                    );
+                }
+            }
+        }
+        keyspace.unit.effects.clear();
+        if tracking.is_on() {
+            tracking.broadcast(clients, *caller);
+            tracking.trim(clients, self.config.tracking_table_max_keys);
+        }
+    }
+
+    /// Has the engine park the caller, and run its command again when a key changes. Nothing can change
+    /// inside a transaction or a script, so there the answer is that of a timeout, at once.
+    pub fn wait_for(&mut self, wait: Wait) -> Replied {
+        if self.scripting.is_running || self.client().session.transaction.open {
+            return (wait.on_timeout)(&mut self.reply);
+        }
+        self.wait = Some(wait);
+        Replied
+    }
+
+    /// Ends a client's wait with this reply.
+    pub fn release(&mut self, ticket: Ticket, reply: &[u8]) {
+        let client = &mut self.clients[self.waiters.remove(ticket).client];
+        client.phase = Phase::Open;
+        client.deliver(if client.session.replies == Replies::Off { b"" } else { reply });
+    }
+
+    /// Ends a wait whose command will not run again, and counts that command.
+    fn give_up(&mut self, ticket: Ticket, failed: bool, answer: impl FnOnce(&mut Reply) -> Replied) {
+        let waiter = self.waiters.get(ticket);
+        if let Ok(command) = super::lookup(&waiter.command.iter().map(Vec::as_slice).collect::<Vec<_>>()) {
+            self.stats.commands_processed += 1;
+            self.stats.commands[command.id].calls += 1;
+            self.stats.commands[command.id].failed += u64::from(failed);
+        }
+        let mut reply = Reply { bytes: Vec::new(), protocol: self.clients[waiter.client].session.protocol };
+        answer(&mut reply);
+        self.release(ticket, &reply.bytes);
+    }
+
+    pub fn time_out(&mut self, ticket: Ticket) {
+        self.give_up(ticket, false, self.waiters.get(ticket).wait.on_timeout);
+    }
+
+    pub fn fail_waiter(&mut self, ticket: Ticket, error: &Error) {
+        self.stats.count_error(error.text());
+        self.give_up(ticket, true, |reply| reply.error(error.text()));
+    }
+
+    /// Takes a client out of everything that it listens to or waits for.
+    pub fn stop_listening(&mut self, handle: Handle) {
+        self.pubsub.unsubscribe_all(&mut self.clients, handle);
+        self.tracking.disable(&mut self.clients, handle);
+        self.monitors.remove(&handle);
+        let client = &mut self.clients[handle];
+        self.watches.clear(&mut client.watchlist);
+        if let Phase::Waiting(ticket) = client.phase {
+            client.phase = Phase::Open;
+            self.waiters.remove(ticket);
+        }
+    }
+
+    /// Closes a connection: the caller's after its reply, any other at once.
+    pub fn end_connection(&mut self, handle: Handle) {
+        self.stop_listening(handle);
+        let client = &mut self.clients[handle];
+        client.phase = if handle == self.caller { Phase::Closing } else { Phase::Killed };
+        client.doorbell.ring();
+    }
+}

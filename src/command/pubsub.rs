@@ -1,0 +1,171 @@
+//! Publish and subscribe. A message is one of its unit's effects, and so leaves when that commits.
+
+use super::prelude::*;
+use crate::client::Space;
+use crate::glob;
+
+#[rustfmt::skip]
+pub fn commands() -> Vec<Command> {
+    use Space::*;
+    let open = PUBSUB | LOADING | STALE;
+    let (leaves, shards) = (open | NOSCRIPT | FINAL, Keys::at(1).through(-1));
+    let joins = leaves | DENYOOM;
+    vec![
+        Command::new("subscribe channel...", -2, |cx, args| subscribe(cx, args, Channels)).flags(joins)
+            .since("2.0.0").about("Receives the messages of channels."),
+        Command::new("psubscribe pattern...", -2, |cx, args| subscribe(cx, args, Patterns)).flags(joins)
+            .since("2.0.0").about("Receives the messages of every channel that matches a pattern."),
+        Command::new("ssubscribe shardchannel...", -2, |cx, args| subscribe(cx, args, Shards)).flags(joins).keys(shards, NOT_KEY)
+            .since("7.0.0").about("Receives the messages of shard channels."),
+        Command::new("unsubscribe [channel]...", -1, |cx, args| unsubscribe(cx, args, Channels)).flags(leaves)
+            .since("2.0.0").about("Leaves some channels, or all."),
+        Command::new("punsubscribe [pattern]...", -1, |cx, args| unsubscribe(cx, args, Patterns)).flags(leaves)
+            .since("2.0.0").about("Leaves some patterns, or all."),
+        Command::new("sunsubscribe [shardchannel]...", -1, |cx, args| unsubscribe(cx, args, Shards)).flags(leaves).keys(shards, NOT_KEY)
+            .since("7.0.0").about("Leaves some shard channels, or all."),
+        Command::new("publish channel message", 3, |cx, args| publish(cx, args, Channels)).flags(open | FAST)
+            .since("2.0.0").about("Sends a message to a channel's subscribers."),
+        Command::new("spublish shardchannel message", 3, |cx, args| publish(cx, args, Shards)).flags(open | FAST).key(1, NOT_KEY)
+            .since("7.0.0").about("Sends a message to a shard channel's subscribers."),
+
+        Command::container("pubsub").since("2.8.0").about("Inspects subscriptions."),
+        Command::new("pubsub|channels [pattern]", -2, |cx, args| channels(cx, args, Channels)).flags(open)
+            .since("2.8.0").about("Lists the channels that have subscribers."),
+        Command::new("pubsub|shardchannels [pattern]", -2, |cx, args| channels(cx, args, Shards)).flags(open)
+            .since("7.0.0").about("Lists the shard channels that have subscribers."),
+        Command::new("pubsub|numsub [channel]...", -2, |cx, args| numsub(cx, args, Channels)).flags(open)
+            .since("2.8.0").about("Counts the subscribers of channels."),
+        Command::new("pubsub|shardnumsub [shardchannel]...", -2, |cx, args| numsub(cx, args, Shards)).flags(open)
+            .since("7.0.0").about("Counts the subscribers of shard channels."),
+        Command::new("pubsub|numpat", 2, |cx, _| Ok(cx.reply.count(cx.pubsub.count(Patterns)))).flags(open)
+            .since("2.8.0").about("Counts the patterns that have subscribers."),
+        Command::help("pubsub|help").since("6.2.0"),
+    ]
+}
+
+fn confirm(cx: &mut Context, space: Space, verb: &str, name: Option<&[u8]>) {
+    let counted: &[Space] =
+        if space == Space::Shards { &[space] } else { &[Space::Channels, Space::Patterns] };
+    let count =
+        cx.client().subscriptions.as_ref().map_or(0, |own| counted.iter().map(|&it| own.count(it)).sum());
+    cx.reply.push(3);
+    cx.reply.bulk([space.prefix(), verb].concat());
+    cx.reply.bulk_or_null(name);
+    cx.reply.count(count);
+    cx.note_listeners();
+}
+
+fn subscribe(cx: &mut Context, args: Args, space: Space) -> Outcome {
+    if space == Space::Shards && cx.client().session.transaction.open {
+        return Err(Error::Fixed("ERR SSUBSCRIBE isn't allowed for a DENY BLOCKING client"));
+    }
+    // What a transaction has published so far goes to those who were subscribed then.
+    cx.announce_effects();
+    for name in args.rest(1) {
+        cx.pubsub.subscribe(&mut cx.clients, cx.caller, space, name);
+        confirm(cx, space, "subscribe", Some(name));
+    }
+    Ok(Replied)
+}
+
+fn unsubscribe(cx: &mut Context, args: Args, space: Space) -> Outcome {
+    cx.announce_effects();
+    let names = match (args.rest(1), &cx.client().subscriptions) {
+        ([], Some(own)) => own.names(space),
+        (names, _) => names.iter().map(|&name| name.into()).collect(),
+    };
+    for name in &names {
+        cx.pubsub.unsubscribe(&mut cx.clients, cx.caller, space, name);
+        confirm(cx, space, "unsubscribe", Some(name));
+    }
+    if names.is_empty() {
+        confirm(cx, space, "unsubscribe", None);
+    }
+    Ok(Replied)
+}
+
+fn publish(cx: &mut Context, args: Args, space: Space) -> Outcome {
+    let audience = cx.pubsub.audience(space, args[1]);
+    if audience > 0 {
+        cx.db.unit.effects.publish(space == Space::Shards, args[1], args[2]);
+    }
+    Ok(cx.reply.count(audience))
+}
+
+fn channels(cx: &mut Context, args: Args, space: Space) -> Outcome {
+    if args.len() > 3 {
+        let before = "ERR unknown subcommand or wrong number of arguments for '";
+        return Err(Error::quoting(before, args[1], "'. Try PUBSUB HELP."));
+    }
+    Ok(cx.reply.bulks(
+        cx.pubsub.names(space).filter(|name| args.get(2).is_none_or(|pattern| glob::matches(pattern, name))),
+    ))
+}
+
+fn numsub(cx: &mut Context, args: Args, space: Space) -> Outcome {
+    cx.reply.array(2 * (args.len() - 2));
+    for name in args.rest(2) {
+        cx.reply.bulk(name);
+        cx.reply.count(cx.pubsub.subscribers(space, name));
+    }
+    Ok(Replied)
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::engine::testing::TestEngine;
+
+    #[test]
+    fn a_message_reaches_channels_and_patterns_but_not_shards() {
+        let mut db = TestEngine::new();
+        db.run_as("a", "SUBSCRIBE news other").is("[subscribe news 1] [subscribe other 2]");
+        db.run_as("a", "PSUBSCRIBE n*").is("[psubscribe n* 3]");
+        db.run_as("b", "SSUBSCRIBE news").is("[ssubscribe news 1]");
+        db.run("PUBLISH news hi").is("2");
+        db.run("SPUBLISH news ho").is("1");
+        db.receive("a").is("[message news hi] [pmessage n* news hi]");
+        db.receive("b").is("[smessage news ho]");
+        db.run_as("a", "UNSUBSCRIBE").is("[unsubscribe news 2] [unsubscribe other 1]");
+        db.disconnect("a");
+        db.run_as("b", "RESET").is("RESET");
+        db.feed("main", b"PUBSUB NUMPAT\r\nPUBSUB SHARDCHANNELS\r\nPUBLISH news hi\r\n").is("0 [] 0");
+    }
+
+    #[test]
+    fn a_subscribed_resp2_connection_gets_pong_as_an_array_and_no_ordinary_command() {
+        let mut db = TestEngine::new();
+        db.run("SUBSCRIBE c").is("[subscribe c 1]");
+        db.run("PING").is_raw("*2\r\n$4\r\npong\r\n$0\r\n\r\n");
+        db.run("GET k").is_error(
+            "ERR Can't execute 'get': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context",
+        );
+        db.run("UNSUBSCRIBE").is("[unsubscribe c 0]");
+        db.run("PING").is("PONG");
+    }
+
+    #[test]
+    fn a_resp3_publisher_gets_its_own_message_after_the_reply() {
+        let mut db = TestEngine::new();
+        db.feed("main", b"HELLO 3\r\nSUBSCRIBE c\r\n");
+        db.feed("main", b"PUBLISH c x\r\nPING\r\n")
+            .is_raw(":1\r\n>3\r\n$7\r\nmessage\r\n$1\r\nc\r\n$1\r\nx\r\n+PONG\r\n");
+    }
+
+    #[test]
+    fn notifications_and_messages_keep_their_order_and_an_undone_unit_sends_none() {
+        let mut db = TestEngine::new();
+        db.run("CONFIG SET notify-keyspace-events KAnoc").is("OK");
+        db.run_as("ear", "SUBSCRIBE __keyspace@0__:k").is("[subscribe __keyspace@0__:k 1]");
+        let heard = |db: &mut TestEngine| {
+            db.receive("ear").strings().chunks(3).map(|it| it[2].clone()).collect::<Vec<_>>().join(" ")
+        };
+        let work = "redis.call('RPUSH', 'k', 1) redis.call('PUBLISH', '__keyspace@0__:k', 'between') redis.call('SET', 'k', 1, 'PX', 5)";
+        db.call(&["EVAL", &format!("#!lua flags=rollback\n{work} return {{err='NO way'}}"), "0"])
+            .is_error("NO way");
+        assert_eq!(heard(&mut db), "");
+        db.call(&["EVAL", work, "0"]).is_null();
+        db.advance_ms(6);
+        db.tick();
+        assert_eq!(heard(&mut db), "new rpush between overwritten type_changed set expire expired");
+    }
+}

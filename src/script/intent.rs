@@ -1,0 +1,20 @@
+//! Whether a script may write, as far as can be known before it runs.
+
+use super::Scripts;
+use super::flags::{Flags, read_script_header};
+use crate::command::ScriptRequest;
+
+impl Scripts {
+    /// `name` is the command's first argument: a source, a SHA-1 or a function's name.
+    pub fn may_write(&mut self, request: ScriptRequest, name: &[u8]) -> bool {
+        let flags = match request {
+            ScriptRequest::Eval => read_script_header(name).ok().map(|(flags, _)| flags),
+            ScriptRequest::EvalSha => {
+                self.cache.as_mut().and_then(|cache| Some(cache.open(cache.find_sha(name)?).0.flags))
+            }
+            ScriptRequest::Call => self.functions.as_mut().and_then(|all| Some(all.open(name)?.0.flags)),
+            _ => return false,
+        };
+        !flags.is_some_and(|flags| flags.contains(Flags::NO_WRITES))
+    }
+}
