@@ -1,8 +1,8 @@
 //! The source of time, which the engine is given so that tests can set it.
 
-use std::cell::Cell;
-use std::rc::Rc;
 use std::time::{SystemTime, UNIX_EPOCH};
+#[cfg(test)]
+use std::{cell::Cell, rc::Rc};
 
 /// A monotonic clock that is cheap enough to read for every command, tied to Unix time.
 pub struct Clock {
@@ -15,6 +15,7 @@ pub struct Clock {
 
 enum Source {
     System { counter: quanta::Clock, start: u64 },
+    #[cfg(test)]
     Manual { now: Rc<Cell<u64>>, step: u64 },
 }
 
@@ -28,6 +29,7 @@ impl Clock {
     }
 
     /// A clock that shows `now` nanoseconds after `epoch_us`, and moves on by `step` at each reading.
+    #[cfg(test)]
     pub fn manual(epoch_us: i64, now: Rc<Cell<u64>>, step: u64) -> Self {
         Self { source: Source::Manual { now, step }, last: 0, epoch_us }
     }
@@ -37,6 +39,7 @@ impl Clock {
     pub fn read(&mut self) -> u64 {
         let now = match &self.source {
             Source::System { counter, start } => counter.delta_as_nanos(*start, counter.raw()),
+            #[cfg(test)]
             Source::Manual { now, step } => now.replace(now.get() + step),
         };
         self.last = self.last.max(now);
@@ -58,7 +61,7 @@ impl Clock {
     /// Follows the system's wall clock. Drift of under a millisecond is not followed backwards, so that
     /// time does not stutter.
     pub fn synchronize(&mut self) {
-        if let Source::System { .. } = self.source {
+        if matches!(self.source, Source::System { .. }) {
             let wall = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as i64;
             let epoch_us = wall - (self.read() / 1000) as i64;
             if !(self.epoch_us - 1000..self.epoch_us).contains(&epoch_us) {

@@ -29,6 +29,8 @@ pub struct Context {
     pub wait: Option<Wait>,
     /// Whether the running transaction asked for rollback.
     pub in_undoable_exec: bool,
+    /// Whether memory was past `maxmemory` when the client's command arrived.
+    pub is_out_of_memory: bool,
     pub scripting: Scripting,
     pub persistence: Persistence,
     pub config: Config,
@@ -67,6 +69,7 @@ impl Context {
             sweeps_expired: true,
             wait: None,
             in_undoable_exec: false,
+            is_out_of_memory: false,
             scripting: Scripting::default(),
             persistence: Persistence::default(),
             config,
@@ -98,9 +101,12 @@ impl Context {
         crate::keyspace::reclaim::FREED.store(0, std::sync::atomic::Ordering::Relaxed);
     }
 
-    /// Fails while the data cannot be persisted as the settings ask.
+    /// Fails while writes cannot be made as safe as the settings ask.
     #[inline]
-    pub fn check_disk(&self) -> Result<(), Error> {
+    pub fn check_writable(&self) -> Result<(), Error> {
+        if self.config.min_replicas_to_write > 0 && self.persistence.loading.is_none() {
+            return Err(Error::Fixed("NOREPLICAS Not enough good replicas to write."));
+        }
         self.persistence
             .refusal(&self.config)
             .map_or(Ok(()), |text| Err(Error::Text(text.into_bytes().into())))

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use crate::keyspace::WrongType;
 use crate::resp::Replied;
 
+pub const OUT_OF_MEMORY: &str = "OOM command not allowed when used memory > 'maxmemory'.";
 pub const JOURNAL_FULL: &str = "ERR The undo journal grew past 'journal-max-memory'.";
 
 /// On an error, whatever the handler had replied is discarded.

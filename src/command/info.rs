@@ -127,7 +127,7 @@ fn memory(cx: &Context, report: &mut Report) {
     report.field("number_of_cached_scripts", census.cached_scripts);
     report.field("number_of_functions", census.functions);
     report.field("number_of_libraries", census.libraries);
-    report.bytes("maxmemory", 0);
+    report.bytes("maxmemory", cx.config.maxmemory);
     report.field("maxmemory_policy", "noeviction");
     report.field("mem_fragmentation_ratio", format_args!("{:.2}", resident as f64 / used.max(1) as f64));
     report.field("mem_allocator", "slab+mimalloc");
@@ -169,6 +169,7 @@ fn stats(cx: &Context, report: &mut Report) {
 fn replication(_: &Context, report: &mut Report) {
     report.field("role", "master");
     report.field("connected_slaves", 0);
+    report.field("master_repl_offset", 0);
 }
 
 fn cpu(_: &Context, report: &mut Report) {

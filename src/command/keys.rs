@@ -24,7 +24,7 @@ bitflags::bitflags! {
 }
 
 pub mod usage {
-    super::super::row::constants!(super::Usage: RO RW OW RM ACCESS UPDATE INSERT DELETE NOT_KEY INCOMPLETE VARIABLE_FLAGS);
+    super::super::row::constants!(super::Usage: RO RW OW RM ACCESS UPDATE INSERT DELETE NOT_KEY VARIABLE_FLAGS);
 }
 
 #[derive(Clone, Copy)]

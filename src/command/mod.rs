@@ -47,7 +47,7 @@ mod zset;
 
 pub use args::Args;
 pub use context::Context;
-pub use error::{Error, JOURNAL_FULL, Outcome};
+pub use error::{Error, JOURNAL_FULL, OUT_OF_MEMORY, Outcome};
 pub use row::{Action, Command, Flags};
 pub use scripting::ScriptRequest;
 pub use server::Control;

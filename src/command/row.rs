@@ -110,7 +110,7 @@ impl Group {
             Self::Bitmap => ("bitmap", "bitmap"),
             Self::HyperLogLog => ("hyperloglog", "hyperloglog"),
             Self::Geo => ("geo", "geo"),
-            Self::PubSub => ("pubsub", "pubsub"),
+            Self::PubSub => ("pubsub", ""),
             Self::Transactions => ("transactions", "transaction"),
             Self::Scripting => ("scripting", "scripting"),
             Self::Connection => ("connection", "connection"),

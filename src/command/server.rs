@@ -24,6 +24,10 @@ pub fn commands() -> Vec<Command> {
             .categories("admin dangerous").since("2.8.12").about("Tells that the server is a primary with no replicas."),
         Command::new("lolwut [VERSION #version]", -1, lolwut).flags(READONLY | FAST)
             .since("5.0.0").about("Names the server and its version."),
+        Command::container("module").since("4.0.0").about("Tells that no module is loaded. None can be."),
+        Command::new("module|list", 2, |cx, _| Ok(cx.reply.array(0))).flags(ADMIN | NOSCRIPT).tips("nondeterministic_output_order")
+            .since("4.0.0").about("Gives an empty list."),
+        Command::help("module|help").since("5.0.0"),
         Command::interpreted("shutdown [NOSAVE|SAVE] [NOW] [FORCE] [ABORT]", -1, Action::Control(Control::Shutdown))
             .flags(ADMIN | NOSCRIPT | LOADING | STALE | NO_MULTI | ALLOW_BUSY)
             .since("1.0.0").about("Stops the server."),

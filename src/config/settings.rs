@@ -49,6 +49,10 @@ settings! {
     Any hll_sparse_max_bytes: usize = "hll-sparse-max-bytes", Memory(0), "3000";
     Any client_query_buffer_limit: usize = "client-query-buffer-limit", Memory(1 << 20), "1gb";
 
+    Any maxmemory: usize = "maxmemory", Memory(0), "0";
+    Any maxmemory_policy: () = "maxmemory-policy", Choice(&[("noeviction", ())]), "noeviction";
+    Any min_replicas_to_write: usize = "min-replicas-to-write" | "min-slaves-to-write", Int(0, I32), "0";
+
     Any notify_keyspace_events: Class = "notify-keyspace-events", Events, "";
     Any tracking_table_max_keys: usize = "tracking-table-max-keys", Int(0, i64::MAX), "1000000";
     Any slowlog_log_slower_than: i64 = "slowlog-log-slower-than", Int(-1, i64::MAX), "10000";

@@ -3,12 +3,14 @@
 use super::Executor;
 use crate::command::{self, Action, Args, Command, Error, Flags};
 use crate::config::RollbackScope;
+use crate::memory;
 use crate::resp::Protocol;
+use crate::script::Scripts;
 
 impl Executor<'_> {
     #[inline]
-    pub(super) fn admit(&self, command: &Command, queues: bool) -> Result<(), Error> {
-        let (cx, client) = (&self.cx, &self.cx.clients[self.cx.caller]);
+    pub(super) fn admit(&mut self, command: &Command, args: Args, queues: bool) -> Result<(), Error> {
+        let cx = &self.cx;
         if command.is(Flags::GUARDED) && !cx.may_use(cx.config.enable_debug_command) {
             return Err(Error::Fixed(
                 "ERR DEBUG command not allowed. If the enable-debug-command option is set to \"local\", you can run it from \
@@ -22,11 +24,21 @@ impl Executor<'_> {
         if queues && command.is(Flags::FINAL) && cx.wants_rollback(RollbackScope::All) {
             return Err(Error::irreversible(command.name));
         }
-        if let Err(error) = cx.check_disk()
-            && self.would_write(command)
+        if !self.is_busy() {
+            let limit = self.cx.config.maxmemory;
+            self.cx.is_out_of_memory = limit > 0 && memory::used() > limit;
+        }
+        if self.cx.is_out_of_memory && self.involves(command, args, needs_memory) {
+            return Err(Error::Fixed(command::OUT_OF_MEMORY));
+        }
+        // PING counts, as in Redis, so that health checks notice a failed disk.
+        if let Err(error) = self.cx.check_writable()
+            && (command.name == "ping" && error.text().starts_with(b"MISCONF")
+                || self.involves(command, args, |_, it, _| it.is(Flags::WRITE)))
         {
             return Err(error);
         }
+        let (cx, client) = (&self.cx, &self.cx.clients[self.cx.caller]);
         if client.subscriptions.is_some()
             && client.session.protocol == Protocol::Resp2
             && !suits_subscribers(command)
@@ -55,30 +67,39 @@ impl Executor<'_> {
         Ok(())
     }
 
-    /// PING counts, as in Redis, so that health checks notice a failed disk.
-    fn would_write(&self, command: &Command) -> bool {
+    /// Whether `holds` for the command or, if that is EXEC, for one of those that it would run. It is given
+    /// the scripts, a command and its first argument.
+    #[cold]
+    fn involves(
+        &mut self,
+        command: &Command,
+        args: Args,
+        holds: fn(&mut Scripts, &Command, &[u8]) -> bool,
+    ) -> bool {
+        let Some(scripts) = &mut self.scripts else { return false };
         let mut queued = self.cx.clients[self.cx.caller].session.transaction.queue.iter();
-        command.is(Flags::WRITE)
-            || command.name == "ping"
-            || matches!(command.action, Action::Exec)
-                && queued.any(|(id, _)| command::by_id(id).is(Flags::WRITE))
+        match command.action {
+            Action::Exec => queued
+                .any(|(id, mut words)| holds(scripts, command::by_id(id), words.nth(1).unwrap_or_default())),
+            _ => holds(scripts, command, args.get(1).copied().unwrap_or_default()),
+        }
     }
 
     /// Whether the pause that is on holds this command back.
-    #[cold]
     pub(super) fn is_paused(&mut self, command: &Command, args: Args) -> bool {
-        let Some(scripts) = &mut self.scripts else { return false };
-        let mut has_effects = |command: &Command, first: Option<&[u8]>| {
-            command.is(Flags::WRITE)
-                || ["publish", "spublish", "pfcount"].contains(&command.name)
-                || matches!(command.action, Action::Script(request) if scripts.may_write(request, first.unwrap_or_default()))
-        };
-        let mut queued = self.cx.clients[self.cx.caller].session.transaction.queue.iter();
-        self.cx.pause.all_until != 0
-            || has_effects(command, args.get(1).copied())
-            || matches!(command.action, Action::Exec)
-                && queued.any(|(id, mut words)| has_effects(command::by_id(id), words.nth(1)))
+        self.cx.pause.all_until != 0 && !self.is_busy() || self.involves(command, args, has_effects)
     }
+}
+
+fn needs_memory(scripts: &mut Scripts, command: &Command, first: &[u8]) -> bool {
+    command.is(Flags::DENYOOM)
+        || matches!(command.action, Action::Script(request) if scripts.needs_memory(request, first))
+}
+
+fn has_effects(scripts: &mut Scripts, command: &Command, first: &[u8]) -> bool {
+    command.is(Flags::WRITE)
+        || ["publish", "spublish", "pfcount"].contains(&command.name)
+        || matches!(command.action, Action::Script(request) if scripts.may_write(request, first))
 }
 
 /// Whether it is SUBSCRIBE or one of its five relatives.

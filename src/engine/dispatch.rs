@@ -23,7 +23,7 @@ impl Executor<'_> {
             Ok(command) => {
                 client.last_command = Some(command.name);
                 let queues = client.session.transaction.open && !command.is(Flags::UNQUEUED);
-                if let Err(error) = self.admit(command, queues) {
+                if let Err(error) = self.admit(command, args, queues) {
                     self.reject(Some(command), error);
                 } else if self.cx.pause.is_on() && self.is_paused(command, args) {
                     let client = &mut self.cx.clients[self.cx.caller];

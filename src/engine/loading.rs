@@ -241,6 +241,7 @@ impl Executor<'_> {
 
     fn begin_loading_unit(&mut self) {
         self.begin_unit();
+        self.cx.is_out_of_memory = false;
         self.cx.db.unit.suspend_expiry();
     }
 

@@ -52,7 +52,7 @@ impl Executor<'_> {
         let interrupted = self.switch_caller((client, db, reply));
 
         self.begin_unit();
-        let admitted = if command.is(Flags::WRITE) { self.cx.check_disk() } else { Ok(()) };
+        let admitted = if command.is(Flags::WRITE) { self.cx.check_writable() } else { Ok(()) };
         if let Err(error) = admitted.and_then(|()| self.perform(command, Args(&args))) {
             self.cx.reply.error(error.text());
         }

@@ -15,7 +15,7 @@ use super::sandbox::Fixtures;
 use super::to_lua::push_reply;
 use super::undo::Undo;
 use crate::command::scripting::{Kill, Overrun};
-use crate::command::{self, Args, Command, Error, Refusal};
+use crate::command::{self, Args, Command, Context, Error, Refusal};
 use crate::number::Digits;
 use crate::resp::Protocol;
 
@@ -129,7 +129,8 @@ impl<'a> Bridge<'a> {
                 if command.is(command::Flags::WRITE) {
                     // A script that has begun to write is not stopped halfway.
                     if !self.undo.wrote {
-                        cx.check_disk().inspect_err(|error| cx.count_rejection(Some(command), error))?;
+                        check_first_write(cx, command, self.call.flags)
+                            .inspect_err(|error| cx.count_rejection(Some(command), error))?;
                     }
                     self.undo.before_write(cx);
                 }
@@ -235,6 +236,15 @@ impl Supervisor for Bridge<'_> {
         };
         result.map_err(|text| raise(frame, text))
     }
+}
+
+#[inline]
+fn check_first_write(cx: &Context, command: &Command, flags: Flags) -> Result<(), Error> {
+    // A script with flags was judged before it started.
+    if cx.is_out_of_memory && command.is(command::Flags::DENYOOM) && flags.contains(Flags::UNDECLARED) {
+        return Err(Error::Fixed(command::OUT_OF_MEMORY));
+    }
+    cx.check_writable()
 }
 
 /// The only user is the default one, who may run every command.

@@ -43,7 +43,7 @@ pub fn run(host: &mut dyn Host, sandbox: &mut Sandbox, scratch: &mut Reply, call
     }
     let cx = host.cx();
     if !call.flags.intersects(Flags::NO_WRITES | Flags::UNDECLARED) {
-        cx.check_disk()?;
+        cx.check_writable()?;
     }
     let (database, memory_limit, started) = (cx.db.selected, super::memory_limit(cx), cx.clock.last());
     mem::swap(&mut cx.reply, scratch);

@@ -37,8 +37,20 @@ fn redis_cli_evaluates_a_file_and_pipes_commands() {
 #[ignore = "needs real Redis programs"]
 fn redis_benchmark_runs_its_default_tests() {
     let server = Server::start(&[]);
-    let tests = "ping,set,get,incr,lpush,rpush,lpop,rpop,sadd,hset,spop,zadd,zpopmin,lrange,mset";
-    let report = run(&server, "redis-benchmark", &format!("-q -n 500 -t {tests}"), b"");
-    assert!(report.contains("MSET (10 keys)") && !report.contains("WARNING"), "{report}");
+    let report = run(&server, "redis-benchmark", "-q -n 500", b"");
+    assert!(report.contains("XADD") && !report.contains("WARNING"), "{report}");
     assert_eq!(server.connect().info("total_error_replies"), "0");
+}
+
+#[test]
+#[ignore = "needs real Redis programs"]
+fn redis_cli_surveys_the_keys() {
+    let server = Server::start(&[]);
+    for line in ["SET small 1", "SETRANGE big 9999 x", "RPUSH list a b", "XADD stream * f v"] {
+        server.connect().run::<()>(line);
+    }
+    assert_eq!(run(&server, "redis-cli", "--scan --pattern s*", b"").lines().count(), 2);
+    assert!(run(&server, "redis-cli", "--bigkeys", b"").contains("Biggest string found \"big\" has 10000 bytes"));
+    assert!(run(&server, "redis-cli", "--memkeys", b"").contains("Biggest string found \"big\""));
+    assert_eq!(run(&server, "redis-cli", "--latency -i 0.05", b"").split_whitespace().count(), 4);
 }

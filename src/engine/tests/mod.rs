@@ -1,6 +1,7 @@
 mod dataset;
 mod durability_property;
 mod generator;
+mod pitfalls;
 mod retry;
 mod rollback;
 mod transactions;

@@ -117,7 +117,7 @@ fn what_cannot_be_undone_is_refused() {
 /// that the journal misses.
 #[test]
 fn every_command_that_is_not_about_data_has_been_judged() {
-    let harmless = "lastsave wait waitaof role lolwut publish spublish client|info client|list client|getredir client|trackinginfo \
+    let harmless = "lastsave wait waitaof role lolwut module|list publish spublish client|info client|list client|getredir client|trackinginfo \
         slowlog|get slowlog|len latency|latest latency|history latency|graph latency|doctor latency|histogram \
         unwatch ping echo select time info flushdb flushall swapdb dbsize config|get client|id client|getname \
         eval evalsha fcall eval_ro evalsha_ro fcall_ro script|load script|exists script|kill function|list \

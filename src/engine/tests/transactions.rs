@@ -119,3 +119,25 @@ fn a_pipeline_with_more_output_than_one_batch_holds_is_answered_in_full() {
     assert_eq!(db.feed("main", input.as_bytes()).strings().len(), 40);
     db.feed("main", b"nd\r\n").is("end");
 }
+
+#[test]
+fn past_maxmemory_only_what_could_need_more_is_refused_and_never_halfway() {
+    const OOM: &str = "OOM command not allowed when used memory > 'maxmemory'.";
+    let mut db = TestEngine::new();
+    db.feed("early", b"MSET a 1 b 1\r\nMULTI\r\nINCR a\r\n").is("OK OK QUEUED");
+    db.run("CONFIG SET maxmemory 1").is("OK");
+    db.run_as("early", "EXEC").is_error(&format!("EXECABORT Transaction discarded because of: {OOM}"));
+    db.run("SET c 1").is_error(OOM);
+    db.call(&["EVAL", "#!lua\nreturn 1", "0"]).is_error(OOM);
+    db.call(&["EVAL", "return redis.pcall('INCR', 'a')", "0"]).is_error(OOM);
+    db.call(&["EVAL", "redis.call('DEL', 'b') return redis.call('INCR', 'a')", "0"]).is("2");
+    db.call(&["EVAL", "#!lua flags=allow-oom\nreturn redis.call('INCR', 'a')", "0"]).is("3");
+    db.feed("main", b"GET a\r\nDEL a\r\n").is("3 1");
+}
+
+#[test]
+fn a_demand_for_replicas_refuses_every_write() {
+    let mut db = TestEngine::new();
+    db.feed("main", b"CONFIG SET min-replicas-to-write 1\r\nPING\r\nDEL k\r\n")
+        .is("OK PONG -NOREPLICAS Not enough good replicas to write.");
+}

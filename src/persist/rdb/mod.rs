@@ -27,6 +27,5 @@ mod writer;
 
 pub use chunk::Chunk;
 pub use format::{VERSION, VERSION_WITH_FIELD_DEADLINES};
-pub use input::Corrupt;
 pub use reader::{Reader, Record};
 pub use writer::FileWriter;
