@@ -5,6 +5,7 @@
 
 #[path = "../src"]
 mod source {
+    pub mod acl;
     pub mod client;
     pub mod clock;
     pub mod collections;

@@ -14,9 +14,15 @@ pub struct Clock {
 }
 
 enum Source {
-    System { counter: quanta::Clock, start: u64 },
+    System {
+        counter: quanta::Clock,
+        start: u64,
+    },
     #[cfg(test)]
-    Manual { now: Rc<Cell<u64>>, step: u64 },
+    Manual {
+        now: Rc<Cell<u64>>,
+        step: u64,
+    },
 }
 
 impl Clock {

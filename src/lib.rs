@@ -2,6 +2,7 @@
 //!
 //! The product is the `indivis` program, and [`run`] is its `main`. docs/architecture.md is the map.
 
+mod acl;
 mod cli;
 mod client;
 mod clock;

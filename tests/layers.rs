@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// A module may import only those before it.
-const LAYERS: &str = "memory number glob resp config clock logging stats collections value keyspace client persist \
+const LAYERS: &str = "memory number glob resp config clock logging stats collections value keyspace acl client persist \
     command script engine net cli";
 const MAY_BE_UNSAFE: [&str; 4] = ["memory", "value/entry.rs", "value/zset/large.rs", "script/lua"];
 

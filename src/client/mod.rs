@@ -18,6 +18,7 @@ pub use transaction::{Queue, Transaction};
 pub use wait::{Ticket, Wait, Waiter, Waiters, Wake};
 pub use watch::{Watches, Watchlist};
 
+use crate::acl::Login;
 use crate::resp::{Parser, Protocol};
 
 /// A client's place in [`Clients`]. Unlike its id, it is reused.
@@ -125,6 +126,7 @@ pub struct Client {
     pub phase: Phase,
     pub parser: Parser,
     pub session: Session,
+    pub login: Login,
     pub watchlist: Watchlist,
     /// Present while there is at least one.
     pub subscriptions: Option<Box<Subscriptions>>,
@@ -153,6 +155,7 @@ impl Client {
             phase: Phase::Open,
             parser: Parser::default(),
             session: Session::default(),
+            login: Login::default(),
             watchlist: Watchlist::default(),
             subscriptions: None,
             tracker: None,

@@ -69,8 +69,7 @@ fn set(cx: &mut Context, args: Args) -> Outcome {
         let value = str::from_utf8(value).map_err(|error| error.to_string());
         value.and_then(|value| (setting.set)(&mut config, value)).map_err(|cause| failed(name, &cause))?;
     }
-    cx.config = config;
-    cx.apply_config();
+    cx.change_config(config).map_err(|cause| failed(pairs[0][0], &cause))?;
     Ok(cx.reply.ok())
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::scripting::Scripting;
 use super::{Action, Args, Command, Error, Flags, Outcome};
+use crate::acl::Acl;
 use crate::client::{Client, Clients, Handle, Pause, Phase, PubSub, Tracking, Wait, Waiters, Watches};
 use crate::clock::Clock;
 use crate::config::{Config, Exposure, RollbackScope};
@@ -19,6 +20,7 @@ pub struct Context {
     pub reply: Reply,
     pub caller: Handle,
     pub clients: Clients,
+    pub acl: Acl,
     pub watches: Watches,
     pub waiters: Waiters,
     pub pubsub: PubSub,
@@ -59,6 +61,7 @@ impl Context {
             reply: Reply::default(),
             caller: 0,
             clients: Clients::new(),
+            acl: Acl::default(),
             watches: Watches::default(),
             waiters: Waiters::default(),
             pubsub: PubSub::default(),
@@ -82,10 +85,19 @@ impl Context {
         cx
     }
 
+    /// Puts new settings in force, or fails with the cause and changes nothing.
+    pub fn change_config(&mut self, config: Config) -> Result<(), String> {
+        self.config = config;
+        self.apply_config();
+        Ok(())
+    }
+
     /// Passes the settings on to the parts that keep their own copy.
     pub fn apply_config(&mut self) {
         crate::logging::set_level(self.config.loglevel);
         self.persistence.ring();
+        self.apply_access_config();
+        self.apply_memory_config();
         let for_slowlog = u64::try_from(self.config.slowlog_log_slower_than).ok();
         let for_spikes =
             Some(self.config.latency_monitor_threshold.saturating_mul(1000)).filter(|&it| it > 0);

@@ -1,12 +1,10 @@
 //! INFO: the server's state and counters as `name:value` lines, under Redis's names.
 
 use std::fmt::{Display, Write};
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::prelude::*;
 use super::table;
 use crate::client::{Client, Space};
-use crate::keyspace::reclaim;
 use crate::memory;
 
 pub fn commands() -> Vec<Command> {
@@ -31,7 +29,7 @@ impl Report {
     }
 
     /// A number of bytes, and the same for a person to read.
-    fn bytes(&mut self, name: &str, bytes: usize) {
+    pub fn bytes(&mut self, name: &str, bytes: usize) {
         self.field(name, bytes);
         let unit = (bytes.max(1).ilog2() / 10).min(5);
         let (scaled, letter) =
@@ -48,7 +46,7 @@ type Section = (&'static str, fn(&Context, &mut Report));
 const SECTIONS: &[Section] = &[
     ("Server", server),
     ("Clients", clients),
-    ("Memory", memory),
+    ("Memory", super::memory::info),
     ("Persistence", super::persistence::info),
     ("Stats", stats),
     ("Replication", replication),
@@ -89,7 +87,7 @@ fn server(cx: &Context, report: &mut Report) {
     report.field("arch_bits", usize::BITS);
     report.field("process_id", std::process::id());
     report.field("run_id", &cx.run_id);
-    report.field("tcp_port", cx.config.port);
+    report.field("tcp_port", cx.config.network.port);
     report.field("server_time_usec", cx.clock.unix_us());
     report.field("uptime_in_seconds", uptime);
     report.field("uptime_in_days", uptime / 86_400);
@@ -115,26 +113,6 @@ fn clients(cx: &Context, report: &mut Report) {
     report.field("total_watched_keys", cx.watches.len());
 }
 
-fn memory(cx: &Context, report: &mut Report) {
-    let (used, resident, census) = (memory::used(), memory::resident(), &cx.scripting.census);
-    report.bytes("used_memory", used);
-    report.bytes("used_memory_rss", resident);
-    report.bytes("used_memory_peak", cx.stats.peak_memory.max(used));
-    report.bytes("used_memory_lua", census.eval_memory);
-    report.field("used_memory_vm_eval", census.eval_memory);
-    report.field("used_memory_vm_functions", census.functions_memory);
-    report.bytes("used_memory_vm_total", census.eval_memory + census.functions_memory);
-    report.field("number_of_cached_scripts", census.cached_scripts);
-    report.field("number_of_functions", census.functions);
-    report.field("number_of_libraries", census.libraries);
-    report.bytes("maxmemory", cx.config.maxmemory);
-    report.field("maxmemory_policy", "noeviction");
-    report.field("mem_fragmentation_ratio", format_args!("{:.2}", resident as f64 / used.max(1) as f64));
-    report.field("mem_allocator", "slab+mimalloc");
-    report.field("lazyfree_pending_objects", reclaim::PENDING.load(Relaxed));
-    report.field("lazyfreed_objects", reclaim::FREED.load(Relaxed));
-}
-
 fn stats(cx: &Context, report: &mut Report) {
     let (stats, keys, [commands, input, output]) = (&cx.stats, &cx.db.counters, cx.stats.rates());
     report.field("total_connections_received", stats.connections_received);
@@ -147,7 +125,7 @@ fn stats(cx: &Context, report: &mut Report) {
     report.field("rejected_connections", 0);
     report.field("expired_subkeys", keys.expired_fields);
     report.field("expired_keys", keys.expired);
-    report.field("evicted_keys", 0);
+    report.field("evicted_keys", keys.evicted);
     report.field("evicted_scripts", cx.scripting.census.evicted_scripts);
     report.field("keyspace_hits", keys.hits);
     report.field("keyspace_misses", keys.misses);
@@ -164,6 +142,7 @@ fn stats(cx: &Context, report: &mut Report) {
     report.field("transactions_rolled_back", stats.transactions_rolled_back);
     report.field("scripts_rolled_back", stats.scripts_rolled_back);
     report.field("journals_dropped", stats.journals_dropped);
+    super::acl::info(cx, report);
 }
 
 fn replication(_: &Context, report: &mut Report) {

@@ -1,6 +1,10 @@
 //! MEMORY: what keys and the server take, as this server lays them out.
 
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::info::Report;
 use super::prelude::*;
+use crate::keyspace::reclaim;
 use crate::memory;
 use crate::value::Entry;
 
@@ -25,6 +29,37 @@ pub fn commands() -> Vec<Command> {
             .since("4.0.0").about("Gives the allocator's totals."),
         Command::help("memory|help").since("4.0.0"),
     ]
+}
+
+impl Context {
+    /// Follows a change of the settings.
+    pub(super) fn apply_memory_config(&mut self) {}
+
+    /// Whether a unit that asked for rollback must stop, because it has taken memory past `maxmemory`.
+    #[inline]
+    pub fn has_passed_memory_limit(&mut self) -> bool {
+        false
+    }
+}
+
+pub fn info(cx: &Context, report: &mut Report) {
+    let (used, resident, census) = (memory::used(), memory::resident(), &cx.scripting.census);
+    report.bytes("used_memory", used);
+    report.bytes("used_memory_rss", resident);
+    report.bytes("used_memory_peak", cx.stats.peak_memory.max(used));
+    report.bytes("used_memory_lua", census.eval_memory);
+    report.field("used_memory_vm_eval", census.eval_memory);
+    report.field("used_memory_vm_functions", census.functions_memory);
+    report.bytes("used_memory_vm_total", census.eval_memory + census.functions_memory);
+    report.field("number_of_cached_scripts", census.cached_scripts);
+    report.field("number_of_functions", census.functions);
+    report.field("number_of_libraries", census.libraries);
+    report.bytes("maxmemory", cx.config.eviction.maxmemory);
+    report.field("maxmemory_policy", "noeviction");
+    report.field("mem_fragmentation_ratio", format_args!("{:.2}", resident as f64 / used.max(1) as f64));
+    report.field("mem_allocator", "slab+mimalloc");
+    report.field("lazyfree_pending_objects", reclaim::PENDING.load(Relaxed));
+    report.field("lazyfreed_objects", reclaim::FREED.load(Relaxed));
 }
 
 fn usage(cx: &mut Context, args: Args) -> Outcome {

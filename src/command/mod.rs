@@ -15,6 +15,7 @@ mod scan;
 pub mod syntax;
 mod table;
 
+mod acl;
 mod bitmap;
 mod client;
 mod config;
@@ -80,6 +81,7 @@ fn families() -> Vec<(Group, Vec<Command>)> {
         (Group::Server, database::commands()),
         (Group::Server, server::commands()),
         (Group::Server, config::commands()),
+        (Group::Server, acl::commands()),
         (Group::Server, observe::commands()),
         (Group::Server, debug::commands()),
         (Group::PubSub, pubsub::commands()),

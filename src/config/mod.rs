@@ -6,7 +6,7 @@ mod settings;
 mod syntax;
 
 pub use events::Class;
-pub use settings::{Config, SETTINGS};
+pub use settings::{Config, SETTINGS, access, network};
 pub use syntax::{Exposure, Fsync, LogLevel, RollbackScope};
 
 /// When a setting may be changed.
@@ -39,6 +39,7 @@ impl Setting {
     pub fn find(name: &[u8]) -> Option<&'static Self> {
         SETTINGS
             .iter()
+            .copied()
             .find(|setting| setting.names.iter().any(|own| own.as_bytes().eq_ignore_ascii_case(name)))
     }
 }

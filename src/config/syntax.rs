@@ -10,6 +10,23 @@ pub trait Syntax<T> {
     /// Fails with the cause, in Redis's words.
     fn parse(&self, text: &str) -> Result<T, String>;
     fn print(&self, value: &T) -> String;
+
+    /// For a value of which the text may give only a part.
+    fn update(&self, value: &mut T, text: &str) -> Result<(), String> {
+        self.parse(text).map(|parsed| *value = parsed)
+    }
+}
+
+pub struct Text;
+
+impl Syntax<String> for Text {
+    fn parse(&self, text: &str) -> Result<String, String> {
+        Ok(text.to_owned())
+    }
+
+    fn print(&self, value: &String) -> String {
+        value.clone()
+    }
 }
 
 /// An integer within inclusive bounds.

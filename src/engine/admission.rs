@@ -3,7 +3,6 @@
 use super::Executor;
 use crate::command::{self, Action, Args, Command, Error, Flags};
 use crate::config::RollbackScope;
-use crate::memory;
 use crate::resp::Protocol;
 use crate::script::Scripts;
 
@@ -25,8 +24,7 @@ impl Executor<'_> {
             return Err(Error::irreversible(command.name));
         }
         if !self.is_busy() {
-            let limit = self.cx.config.maxmemory;
-            self.cx.is_out_of_memory = limit > 0 && memory::used() > limit;
+            self.make_room();
         }
         if self.cx.is_out_of_memory && self.involves(command, args, needs_memory) {
             return Err(Error::Fixed(command::OUT_OF_MEMORY));

@@ -72,6 +72,8 @@ impl Executor<'_> {
                 Error::irreversible(command.name)
             } else if let Err(error) = self.perform_queued(command, arguments) {
                 error
+            } else if self.cx.has_passed_memory_limit() {
+                Error::Fixed(command::OUT_OF_MEMORY)
             } else {
                 self.cx.journal_is_full().then_some(Error::Fixed(command::JOURNAL_FULL))?
             };

@@ -11,8 +11,10 @@ mod control;
 mod debugger;
 mod disk;
 mod dispatch;
+mod eviction;
 mod exec;
 mod loading;
+mod metrics;
 #[cfg(test)]
 pub mod testing;
 #[cfg(test)]
@@ -152,7 +154,9 @@ impl Engine {
         self.visit(|Executor { cx, last_client_id, .. }| {
             *last_client_id += 1;
             cx.stats.connections_received += 1;
-            cx.clients.insert(Client::new(*last_client_id, peer, doorbell, cx.clock.read()))
+            let client = cx.clients.insert(Client::new(*last_client_id, peer, doorbell, cx.clock.read()));
+            cx.greet(client);
+            client
         })
     }
 

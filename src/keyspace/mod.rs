@@ -43,6 +43,7 @@ pub struct Counters {
     pub misses: u64,
     pub expired: u64,
     pub expired_fields: u64,
+    pub evicted: u64,
 }
 
 pub struct Keyspace {

@@ -11,29 +11,29 @@ use tokio::net::TcpListener;
 
 use super::{Server, connection};
 use crate::client::Peer;
-use crate::config::Config;
+use crate::config::network::Network;
 
-pub fn bind(config: &Config) -> Result<Vec<TcpListener>, String> {
+pub fn bind(config: &Network, port: u16) -> Result<Vec<TcpListener>, String> {
     let mut listeners = Vec::new();
-    for word in config.bind.iter().filter(|_| config.port != 0) {
+    for word in config.bind.iter().filter(|_| port != 0) {
         // A leading dash marks an address that the machine may lack.
         let host = match word.strip_prefix('-').unwrap_or(word) {
             "*" => "0.0.0.0",
             "::*" => "::",
             host => host,
         };
-        let address = (host, config.port)
+        let address = (host, port)
             .to_socket_addrs()
             .and_then(|mut found| found.next().ok_or(io::ErrorKind::AddrNotAvailable.into()));
         match address.and_then(|address| listen(address, config.tcp_backlog)) {
             Ok(listener) => {
-                tracing::info!("Listening on {host}:{}", config.port);
+                tracing::info!("Listening on {host}:{port}");
                 listeners.push(listener);
             }
             Err(error) if word.starts_with('-') && error.kind() != io::ErrorKind::AddrInUse => {
                 tracing::info!("Not listening on {host}: {error}");
             }
-            Err(error) => return Err(format!("cannot listen on {host}:{}: {error}", config.port)),
+            Err(error) => return Err(format!("cannot listen on {host}:{port}: {error}")),
         }
     }
     if listeners.is_empty() {

@@ -4,6 +4,7 @@ mod buffers;
 mod connection;
 mod gate;
 mod listener;
+mod metrics;
 mod timers;
 
 use std::cell::RefCell;
@@ -62,9 +63,10 @@ async fn run(config: Config) -> Result<(), String> {
     let (mut terminate, mut interrupt) = (watch(SignalKind::terminate())?, watch(SignalKind::interrupt())?);
     // Ignored, so that a limit on file sizes fails a write as a full disk does, and does not kill the server.
     watch(SignalKind::from_raw(libc::SIGXFSZ)).map(drop)?;
-    let listeners = listener::bind(&config)?;
-    let engine =
+    let listeners = listener::bind(&config.network, config.network.port)?;
+    let mut engine =
         Engine::new(config, Clock::system()).map_err(|error| format!("cannot start the engine: {error}"))?;
+    engine.with(|cx| cx.start_access_control())?;
     let server = Rc::new(Server {
         engine: RefCell::new(engine),
         buffers: Default::default(),
@@ -77,6 +79,7 @@ async fn run(config: Config) -> Result<(), String> {
     for listener in listeners {
         spawn_local(listener::accept(server.clone(), listener));
     }
+    metrics::start(&server)?;
     let cause = loop {
         let signal = tokio::select! {
             _ = terminate.recv() => "SIGTERM",

@@ -126,6 +126,8 @@ impl<'a> Bridge<'a> {
         let cx = self.host.cx();
         match admitted {
             Ok(command) => {
+                cx.authorize_for_script(command, Args(words))
+                    .inspect_err(|error| cx.count_rejection(Some(command), error))?;
                 if command.is(command::Flags::WRITE) {
                     // A script that has begun to write is not stopped halfway.
                     if !self.undo.wrote {
@@ -225,7 +227,7 @@ impl Supervisor for Bridge<'_> {
             }
             Service::SetProtocol => self.set_protocol(frame),
             Service::SetReplication => self.set_replication(frame),
-            Service::CheckAcl => check_acl(frame),
+            Service::CheckAcl => check_acl(self.host.cx(), frame),
             Service::Retry => match self.retry_timeout(frame) {
                 Ok(timeout) => return Err(frame.abort(Abort::Retry(timeout))),
                 Err(text) => Err(text),
@@ -247,10 +249,9 @@ fn check_first_write(cx: &Context, command: &Command, flags: Flags) -> Result<()
     cx.check_writable()
 }
 
-/// The only user is the default one, who may run every command.
-fn check_acl(frame: &Frame) -> Result<usize, &'static str> {
-    match with_words(frame, command::lookup)? {
-        Ok(_) => frame.push_bool(true),
+fn check_acl(cx: &Context, frame: &Frame) -> Result<usize, &'static str> {
+    match with_words(frame, |words| command::lookup(words).map(|it| cx.is_permitted(it, Args(words))))? {
+        Ok(is_permitted) => frame.push_bool(is_permitted),
         Err(Refusal::Arity(_)) => return Err("ERR Wrong number of args for redis.acl_check_cmd()"),
         Err(_) => return Err("ERR Invalid command passed to redis.acl_check_cmd()"),
     }

@@ -27,11 +27,14 @@ mod to_lua;
 mod to_resp;
 mod undo;
 
+use std::cell::RefCell;
+
 use cache::{Cache, ScriptId};
 use failure::Failure;
 use functions::{Functions, Policy};
 use run::Invocation;
 use sandbox::Purpose;
+pub use stats::ScriptStats;
 
 use crate::command::{Args, Context, Error, Outcome, ScriptRequest};
 use crate::persist::rdb::payload::{self, Payload};
@@ -210,12 +213,17 @@ impl Scripts {
         Ok(cx.reply.ok())
     }
 
-    /// SCRIPT STATS [RESET]
-    fn script_stats(&self, cx: &mut Context, args: Args) -> Outcome {
+    /// The name, kind and figures of each script and function that has run.
+    pub fn figures(&self) -> impl Iterator<Item = (&[u8], &'static str, &RefCell<ScriptStats>)> {
         let scripts = self.cache.iter().flat_map(Cache::iter).map(|it| (&it.sha[..], "script", &it.stats));
         let functions =
             self.functions.iter().flat_map(Functions::iter).map(|it| (&it.name[..], "function", &it.stats));
-        let all = scripts.chain(functions).filter(|(_, _, stats)| stats.borrow().times.len() > 0);
+        scripts.chain(functions).filter(|(_, _, stats)| stats.borrow().times.len() > 0)
+    }
+
+    /// SCRIPT STATS [RESET]
+    fn script_stats(&self, cx: &mut Context, args: Args) -> Outcome {
+        let all = self.figures();
         match args.rest(2) {
             [] => {
                 let header = cx.reply.defer();

@@ -145,6 +145,7 @@ fn explain(frame: &mut Frame, fixtures: &Fixtures, call: &Invocation) -> Failure
         Some(Abort::Retry(_)) => return Failure::new(""),
         Some(Abort::Killed | Abort::KilledWithRollback) => "ERR Script killed by user with SCRIPT KILL...",
         Some(Abort::JournalFull) => crate::command::JOURNAL_FULL,
+        Some(Abort::PastMaxmemory) => crate::command::OUT_OF_MEMORY,
         Some(Abort::TimedOut) => "ERR Script ran for longer than 'script-timeout' allows.",
         Some(Abort::OutOfMemory) => {
             // What the script hoarded in KEYS or ARGV would otherwise stay until the next run.

@@ -18,6 +18,8 @@ pub struct Undo {
     pub is_asked: bool,
     /// Whether a write command was called, even one that changed nothing.
     pub wrote: bool,
+    /// Whether passing `maxmemory` ends the run.
+    minds_memory: bool,
 }
 
 impl Undo {
@@ -26,7 +28,8 @@ impl Undo {
         let is_asked = flags.contains(Flags::ROLLBACK)
             || cx.in_undoable_exec
             || cx.wants_rollback(RollbackScope::Scripts);
-        Self { savepoint: cx.db.unit.savepoint(), is_asked, wrote: false }
+        let minds_memory = is_asked && !flags.contains(Flags::ALLOW_OOM);
+        Self { savepoint: cx.db.unit.savepoint(), is_asked, wrote: false, minds_memory }
     }
 
     /// Whether stopping the run now can leave the data as it was.
@@ -44,6 +47,9 @@ impl Undo {
 
     #[inline]
     pub fn after_command(&self, cx: &mut Context) -> Result<(), Abort> {
+        if self.minds_memory && self.wrote && cx.has_passed_memory_limit() {
+            return Err(Abort::PastMaxmemory);
+        }
         if !cx.db.unit.has_journal() {
             if cx.db.unit.effects.size() > MOST_HELD_EFFECTS {
                 cx.announce_effects();

@@ -1,13 +1,20 @@
 //! Tests of the built program, over TCP on loopback.
 
+mod access;
 mod atomicity;
 mod busy;
+mod configuration;
+mod debugger;
 mod durability;
+mod eviction;
 mod examples;
+mod limits;
 mod metadata;
+mod metrics;
 mod migration;
 mod payloads;
 mod protocol;
 mod redis_tools;
 mod startup;
 mod support;
+mod transport;

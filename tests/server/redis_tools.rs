@@ -50,7 +50,9 @@ fn redis_cli_surveys_the_keys() {
         server.connect().run::<()>(line);
     }
     assert_eq!(run(&server, "redis-cli", "--scan --pattern s*", b"").lines().count(), 2);
-    assert!(run(&server, "redis-cli", "--bigkeys", b"").contains("Biggest string found \"big\" has 10000 bytes"));
+    assert!(
+        run(&server, "redis-cli", "--bigkeys", b"").contains("Biggest string found \"big\" has 10000 bytes")
+    );
     assert!(run(&server, "redis-cli", "--memkeys", b"").contains("Biggest string found \"big\""));
     assert_eq!(run(&server, "redis-cli", "--latency -i 0.05", b"").split_whitespace().count(), 4);
 }

@@ -2,6 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
+use super::input::Corrupt;
 use super::*;
 use crate::collections::table::Item;
 use crate::engine::testing::TestEngine;

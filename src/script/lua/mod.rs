@@ -50,6 +50,7 @@ pub enum Abort {
     TimedOut,
     OutOfMemory,
     JournalFull,
+    PastMaxmemory,
     /// `redis.retry`, with its timeout in milliseconds.
     Retry(i64),
 }

@@ -1,6 +1,7 @@
-//! The table of settings. redis.conf.example documents each.
+//! The table of settings, in groups. redis.conf.example documents each.
 
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use super::events::{Class, Events};
 use super::syntax::*;
@@ -12,45 +13,59 @@ const fn is_list<T, S: Syntax<T>>(_: &S) -> bool {
     S::IS_LIST
 }
 
+/// Declares a group: its struct, the way to it from [`Config`], any fields that are not settings, and a row
+/// for each setting.
 macro_rules! settings {
-    ($($access:ident $field:ident: $type:ty = $($name:literal)|+, $syntax:expr, $default:literal;)*) => {
+    (
+        pub struct $group:ident at $path:tt { $($(#[$doc:meta])* $visibility:vis $extra:ident: $extra_type:ty,)* }
+        $($access:ident $field:ident: $type:ty = $($name:literal)|+, $syntax:expr, $default:literal;)*
+    ) => {
         #[derive(Clone)]
-        pub struct Config {
+        pub struct $group {
             $(pub $field: $type,)*
-            /// The configuration file, if one was given.
-            pub file: Option<PathBuf>,
-            /// Whether the file or a flag has given save points, which further ones then add to.
-            pub(super) has_own_save_points: bool,
+            $($(#[$doc])* $visibility $extra: $extra_type,)*
         }
 
-        pub static SETTINGS: &[Setting] = &[$(Setting {
+        pub(super) static ROWS: &[Setting] = &[$(Setting {
             names: &[$($name),+],
             default: $default,
             access: Access::$access,
             is_list: is_list::<$type, _>(&$syntax),
-            set: |config, text| $syntax.parse(text).map(|value| config.$field = value),
-            get: |config| $syntax.print(&config.$field),
+            set: |config, text| $syntax.update(&mut settings!(@in config $path).$field, text),
+            get: |config| $syntax.print(&settings!(@in config $path).$field),
         }),*];
 
-        impl Default for Config {
+        impl Default for $group {
             fn default() -> Self {
                 // Only `dir` can fail, if the working folder is gone, and start-up then says so.
-                Self { $($field: $syntax.parse($default).unwrap_or_default(),)* file: None, has_own_save_points: false }
+                Self { $($field: $syntax.parse($default).unwrap_or_default(),)* $($extra: Default::default(),)* }
             }
         }
     };
+    (@in $config:ident [$($step:ident)?]) => { $config$(.$step)? };
 }
 
+pub mod access;
+pub mod eviction;
+pub mod network;
+
+pub static SETTINGS: LazyLock<Vec<&Setting>> =
+    LazyLock::new(|| [network::ROWS, access::ROWS, eviction::ROWS, ROWS].into_iter().flatten().collect());
+
 settings! {
-    Unchanged bind: Vec<String> = "bind", Words, "127.0.0.1";
-    Unchanged port: u16 = "port", Int(0, 65535), "6379";
-    Startup tcp_backlog: i32 = "tcp-backlog", Int(0, I32), "511";
+    pub struct Config at [] {
+        pub network: network::Network,
+        pub access: access::Rights,
+        pub eviction: eviction::Eviction,
+        /// The configuration file, if one was given.
+        pub file: Option<PathBuf>,
+        /// Whether the file or a flag has given save points, which further ones then add to.
+        pub(super) has_own_save_points: bool,
+    }
     Any proto_max_bulk_len: usize = "proto-max-bulk-len", Memory(1 << 20), "512mb";
     Any hll_sparse_max_bytes: usize = "hll-sparse-max-bytes", Memory(0), "3000";
     Any client_query_buffer_limit: usize = "client-query-buffer-limit", Memory(1 << 20), "1gb";
 
-    Any maxmemory: usize = "maxmemory", Memory(0), "0";
-    Any maxmemory_policy: () = "maxmemory-policy", Choice(&[("noeviction", ())]), "noeviction";
     Any min_replicas_to_write: usize = "min-replicas-to-write" | "min-slaves-to-write", Int(0, I32), "0";
 
     Any notify_keyspace_events: Class = "notify-keyspace-events", Events, "";
@@ -122,7 +137,7 @@ mod tests {
     #[test]
     fn every_default_is_valid_and_every_value_reads_back() {
         let mut config = Config::default();
-        for setting in SETTINGS {
+        for setting in &*SETTINGS {
             assert_eq!((setting.set)(&mut config, setting.default), Ok(()), "{}", setting.names[0]);
             let printed = (setting.get)(&config);
             assert_eq!((setting.set)(&mut config, &printed), Ok(()), "{}", setting.names[0]);

@@ -1,0 +1,22 @@
+//! The settings of access control.
+
+use super::*;
+
+/// A line that may be repeated, and that only the part which uses it can check.
+#[derive(Clone)]
+pub struct Directive {
+    /// Where it came from, for error messages: a file and line, or a flag.
+    pub origin: String,
+    /// Those after its name.
+    pub words: Vec<String>,
+}
+
+settings! {
+    pub struct Rights at [access] {
+        /// The `user` lines.
+        pub users: Vec<Directive>,
+        /// The `rename-command` lines.
+        pub renames: Vec<Directive>,
+    }
+    Any requirepass: String = "requirepass", Text, "";
+}

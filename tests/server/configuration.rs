@@ -1,0 +1,1 @@
+//! Configuration files, logs and running as a service.

@@ -1,0 +1,1 @@
+//! TLS, Unix sockets and addresses.
