@@ -6,7 +6,7 @@ mod settings;
 mod syntax;
 
 pub use events::Class;
-pub use settings::{Config, SETTINGS, access, network};
+pub use settings::{Config, SETTINGS, access, eviction, network};
 pub use syntax::{Exposure, Fsync, LogLevel, RollbackScope};
 
 /// When a setting may be changed.
