@@ -62,7 +62,9 @@ fn parser() {
     let input = encode(&["SET", "key:000000012345", "vvvvvvvvvvvvvvvv"]).repeat(200_000);
     time("parser: SET with 16-byte key and value", 200_000, || {
         let (mut parser, mut arguments, mut at) = (resp::Parser::default(), Vec::new(), 0);
-        while let Ok(resp::Parsed::Frame(len)) = parser.parse(&input[at..], 1 << 29, &mut arguments) {
+        while let Ok(resp::Parsed::Frame(len)) =
+            parser.parse(&input[at..], resp::Limits::bulk(1 << 29), &mut arguments)
+        {
             at += len;
             black_box(&mut arguments).clear();
         }

@@ -119,6 +119,11 @@ pub struct Stats {
     pub commands: Vec<CommandStats>,
     pub commands_processed: u64,
     pub connections_received: u64,
+    pub connections_rejected: u64,
+    /// Connections closed at each of the limits.
+    pub input_disconnections: u64,
+    pub output_disconnections: u64,
+    pub evicted_clients: u64,
     pub input_bytes: u64,
     pub output_bytes: u64,
     pub error_replies: u64,

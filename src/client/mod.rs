@@ -19,6 +19,8 @@ pub use wait::{Ticket, Wait, Waiter, Waiters, Wake};
 pub use watch::{Watches, Watchlist};
 
 use crate::acl::Login;
+use crate::config::Config;
+use crate::config::network::OutputLimit;
 use crate::resp::{Parser, Protocol};
 
 /// A client's place in [`Clients`]. Unlike its id, it is reused.
@@ -68,6 +70,17 @@ pub struct Peer {
     pub remote: String,
     pub local: String,
     pub descriptor: i32,
+}
+
+impl Peer {
+    /// Both ends of a Unix socket are named by its path, with port 0.
+    pub fn is_unix(&self) -> bool {
+        self.local.ends_with(":0")
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.is_unix() || self.remote.parse::<std::net::SocketAddr>().is_ok_and(|at| at.ip().is_loopback())
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -134,6 +147,14 @@ pub struct Client {
     /// Bytes of input and of output that the connection held at its last batch.
     pub unread: usize,
     pub unsent: usize,
+    /// The hard limit on its output, as of its last batch.
+    pub most_output: usize,
+    /// Whether output has been dropped at that limit, so that the connection must close.
+    pub has_overflowed: bool,
+    /// The reading of the clock since which its output has been past the soft limit.
+    pub lagging_since: Option<u64>,
+    /// Its part in the sum that `maxmemory-clients` limits.
+    pub counted: usize,
     pub library_name: String,
     pub library_version: String,
     /// Readings of the clock.
@@ -161,6 +182,10 @@ impl Client {
             tracker: None,
             unread: 0,
             unsent: 0,
+            most_output: usize::MAX,
+            has_overflowed: false,
+            lagging_since: None,
+            counted: 0,
             library_name: String::new(),
             library_version: String::new(),
             connected_at: now,
@@ -179,6 +204,30 @@ impl Client {
         matches!(self.phase, Phase::Waiting(_) | Phase::Paused)
     }
 
+    /// Whether its silence is the server's doing.
+    pub fn awaits_others(&self) -> bool {
+        self.is_blocked() || self.subscriptions.is_some() || self.phase == Phase::Debugging
+    }
+
+    #[inline]
+    pub fn renew_output_limit(&mut self, config: &Config) -> OutputLimit {
+        let limits = &config.network.output_limits;
+        let limit = if self.subscriptions.is_some() { limits.pubsub } else { limits.normal };
+        self.most_output = if limit.hard == 0 { usize::MAX } else { limit.hard };
+        limit
+    }
+
+    /// The bytes that it holds.
+    pub fn size(&self) -> usize {
+        let buffers = self.unread + self.unsent + self.outbox.len() + self.session.transaction.queue.size();
+        let subscriptions = self.subscriptions.as_ref().map_or(0, |own| own.size());
+        size_of::<Self>() + self.session.name.len() + buffers + self.watchlist.size() + subscriptions
+    }
+
+    pub fn is_evictable(&self) -> bool {
+        self.id != 0 && self.phase != Phase::Killed && !self.session.no_evict
+    }
+
     pub fn is_leaving(&self) -> bool {
         matches!(self.phase, Phase::Closing | Phase::Killed)
     }
@@ -190,7 +239,12 @@ impl Client {
 
     /// Sends output that the client did not just ask for.
     pub fn deliver(&mut self, output: &[u8]) {
-        self.outbox.extend_from_slice(output);
+        self.has_overflowed |= self.unsent + self.outbox.len() + output.len() >= self.most_output;
+        if self.has_overflowed {
+            self.outbox = Vec::new();
+        } else {
+            self.outbox.extend_from_slice(output);
+        }
         self.doorbell.ring();
     }
 }

@@ -29,15 +29,23 @@ impl Space {
 
 /// One client's subscriptions.
 #[derive(Default)]
-pub struct Subscriptions([IndexSet<Box<[u8]>, RandomState>; 3]);
+pub struct Subscriptions {
+    spaces: [IndexSet<Box<[u8]>, RandomState>; 3],
+    name_bytes: usize,
+}
 
 impl Subscriptions {
+    /// About how many bytes they take, here and in [`PubSub`].
+    pub fn size(&self) -> usize {
+        2 * self.name_bytes + 200 * self.spaces.iter().map(IndexSet::len).sum::<usize>()
+    }
+
     pub fn count(&self, space: Space) -> usize {
-        self.0[space as usize].len()
+        self.spaces[space as usize].len()
     }
 
     pub fn names(&self, space: Space) -> Vec<Box<[u8]>> {
-        self.0[space as usize].iter().cloned().collect()
+        self.spaces[space as usize].iter().cloned().collect()
     }
 }
 
@@ -70,14 +78,20 @@ impl PubSub {
     }
 
     pub fn subscribe(&mut self, clients: &mut Clients, client: Handle, space: Space, name: &[u8]) {
-        clients[client].subscriptions.get_or_insert_default().0[space as usize].insert(name.into());
+        let own = clients[client].subscriptions.get_or_insert_default();
+        if own.spaces[space as usize].insert(name.into()) {
+            own.name_bytes += name.len();
+        }
         self.spaces[space as usize].entry(name.into()).or_default().insert(client);
     }
 
     pub fn unsubscribe(&mut self, clients: &mut Clients, client: Handle, space: Space, name: &[u8]) {
         let own = &mut clients[client].subscriptions;
-        if own.as_mut().is_some_and(|own| own.0[space as usize].swap_remove(name)) {
-            own.take_if(|own| own.0.iter().all(IndexSet::is_empty));
+        if let Some(all) = own
+            && all.spaces[space as usize].swap_remove(name)
+        {
+            all.name_bytes -= name.len();
+            own.take_if(|own| own.spaces.iter().all(IndexSet::is_empty));
             let names = &mut self.spaces[space as usize];
             names[name].swap_remove(&client);
             if names[name].is_empty() {

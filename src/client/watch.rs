@@ -39,6 +39,7 @@ pub struct Watchlist {
     /// The version and deadline seen, by place in [`Watches`].
     seen: HashMap<usize, (u64, i64)>,
     is_spoiled: bool,
+    key_bytes: usize,
 }
 
 impl Watchlist {
@@ -49,6 +50,11 @@ impl Watchlist {
 
     pub fn len(&self) -> usize {
         self.seen.len()
+    }
+
+    /// About how many bytes it takes, as if no one else watched its keys.
+    pub fn size(&self) -> usize {
+        self.key_bytes + self.len() * 2 * size_of::<Watched>()
     }
 }
 
@@ -81,6 +87,7 @@ impl Watches {
         list.seen.entry(place).or_insert_with(|| {
             let (watched, entry) = (&mut self.keys[place], keyspace.current().live(key, keyspace.now()));
             watched.watchers += 1;
+            list.key_bytes += key.len();
             watched.existed = entry.is_some();
             (watched.version, entry.and_then(|entry| entry.deadline()).unwrap_or(NEVER))
         });
@@ -98,7 +105,7 @@ impl Watches {
 
     #[inline]
     pub fn clear(&mut self, list: &mut Watchlist) {
-        list.is_spoiled = false;
+        (list.is_spoiled, list.key_bytes) = (false, 0);
         if list.seen.is_empty() {
             return;
         }

@@ -36,6 +36,8 @@ pub struct Context {
     pub scripting: Scripting,
     pub persistence: Persistence,
     pub config: Config,
+    /// Has the listeners follow a change from the first settings to the second, or says why they cannot.
+    pub front_end: Option<Box<Reconfigure>>,
     pub stats: Stats,
     pub slow: SlowCommands,
     pub clock: Clock,
@@ -46,6 +48,8 @@ pub struct Context {
     /// The server stops as soon as this is set.
     pub stopping: bool,
 }
+
+type Reconfigure = dyn FnMut(&Config, &Config) -> Result<(), String>;
 
 /// The state before a command ran.
 pub struct Call {
@@ -76,6 +80,7 @@ impl Context {
             scripting: Scripting::default(),
             persistence: Persistence::default(),
             config,
+            front_end: None,
             stats: Stats::new(super::all().len()),
             clock,
             run_id: std::iter::repeat_with(|| fastrand::digit(16)).take(40).collect(),
@@ -87,6 +92,7 @@ impl Context {
 
     /// Puts new settings in force, or fails with the cause and changes nothing.
     pub fn change_config(&mut self, config: Config) -> Result<(), String> {
+        self.front_end.as_mut().map_or(Ok(()), |change| change(&self.config, &config))?;
         self.config = config;
         self.apply_config();
         Ok(())
@@ -98,6 +104,9 @@ impl Context {
         self.persistence.ring();
         self.apply_access_config();
         self.apply_memory_config();
+        for (_, client) in &mut self.clients {
+            client.renew_output_limit(&self.config);
+        }
         let for_slowlog = u64::try_from(self.config.slowlog_log_slower_than).ok();
         let for_spikes =
             Some(self.config.latency_monitor_threshold.saturating_mul(1000)).filter(|&it| it > 0);
@@ -136,9 +145,7 @@ impl Context {
 
     /// Whether the caller may use a feature that a setting exposes this far.
     pub fn may_use(&self, exposure: Exposure) -> bool {
-        let address = self.clients[self.caller].peer.remote.parse::<std::net::SocketAddr>();
-        exposure == Exposure::Yes
-            || exposure == Exposure::Local && address.is_ok_and(|at| at.ip().is_loopback())
+        exposure == Exposure::Yes || exposure == Exposure::Local && self.clients[self.caller].peer.is_local()
     }
 
     /// Runs a command for a script. An error is returned and not replied.

@@ -76,7 +76,7 @@ fn info(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn server(cx: &Context, report: &mut Report) {
-    let uptime = cx.clock.last() / 1_000_000_000;
+    let (uptime, network) = (cx.clock.last() / 1_000_000_000, &cx.config.network);
     let path = |path: Option<std::path::PathBuf>| {
         path.unwrap_or_default().display().to_string().replace(['\r', '\n'], " ")
     };
@@ -87,7 +87,7 @@ fn server(cx: &Context, report: &mut Report) {
     report.field("arch_bits", usize::BITS);
     report.field("process_id", std::process::id());
     report.field("run_id", &cx.run_id);
-    report.field("tcp_port", cx.config.network.port);
+    report.field("tcp_port", if network.port == 0 { network.tls_port } else { network.port });
     report.field("server_time_usec", cx.clock.unix_us());
     report.field("uptime_in_seconds", uptime);
     report.field("uptime_in_days", uptime / 86_400);
@@ -95,6 +95,7 @@ fn server(cx: &Context, report: &mut Report) {
     report.field("configured_hz", cx.config.hz);
     report.field("executable", path(std::env::current_exe().ok()));
     report.field("config_file", path(cx.config.file.clone()));
+    report.field("io_threads_active", u8::from(network.io_threads > 1));
 }
 
 fn clients(cx: &Context, report: &mut Report) {
@@ -102,6 +103,7 @@ fn clients(cx: &Context, report: &mut Report) {
     let most =
         |size: fn(&Client) -> usize| cx.connections().map(|(_, client)| size(client)).max().unwrap_or(0);
     report.field("connected_clients", count(|_| true));
+    report.field("maxclients", cx.config.network.maxclients);
     report.field("client_recent_max_input_buffer", most(|client| client.unread));
     report.field("client_recent_max_output_buffer", most(|client| client.unsent));
     report.field("blocked_clients", count(Client::is_blocked));
@@ -122,10 +124,11 @@ fn stats(cx: &Context, report: &mut Report) {
     report.field("total_net_output_bytes", stats.output_bytes);
     report.field("instantaneous_input_kbps", format_args!("{:.2}", input / 1024.0));
     report.field("instantaneous_output_kbps", format_args!("{:.2}", output / 1024.0));
-    report.field("rejected_connections", 0);
+    report.field("rejected_connections", stats.connections_rejected);
     report.field("expired_subkeys", keys.expired_fields);
     report.field("expired_keys", keys.expired);
     report.field("evicted_keys", keys.evicted);
+    report.field("evicted_clients", stats.evicted_clients);
     report.field("evicted_scripts", cx.scripting.census.evicted_scripts);
     report.field("keyspace_hits", keys.hits);
     report.field("keyspace_misses", keys.misses);
@@ -137,6 +140,8 @@ fn stats(cx: &Context, report: &mut Report) {
     }
     report.field("total_forks", 0);
     report.field("total_error_replies", stats.error_replies);
+    report.field("client_query_buffer_limit_disconnections", stats.input_disconnections);
+    report.field("client_output_buffer_limit_disconnections", stats.output_disconnections);
     report.field("transactions_committed", stats.transactions_committed);
     report.field("transactions_watch_aborted", stats.transactions_watch_aborted);
     report.field("transactions_rolled_back", stats.transactions_rolled_back);

@@ -7,16 +7,18 @@ use std::ops::Range;
 
 use bytes::{Buf, BytesMut};
 
-use super::Executor;
+use super::{Executor, Prepared};
 use crate::client::{Handle, Phase};
 use crate::command::{self, Args, Command, Refusal};
 use crate::persist::Hold;
-use crate::resp::{Parsed, Parser, ProtocolError};
+use crate::resp::{Limits, Parsed, Parser, ProtocolError};
 
 /// A window ends at this many arguments, before its first keys can leave the cache again.
 const WINDOW: usize = 96;
 /// A batch ends once it has this much output, so that the connection can start sending it.
 const MOST_OUTPUT: usize = 256 * 1024;
+/// It also ends after this many nanoseconds, so that a pipeline of slow commands does not starve the others.
+const TURN: u64 = 2_000_000;
 /// The keys of a smaller database are in the processor's cache already.
 const PREFETCH_FROM_KEYS: usize = 2048;
 const MOST_PREFETCHED: usize = 128;
@@ -34,6 +36,8 @@ pub struct Batch {
     pub unsent: usize,
     /// What the output must wait for.
     pub hold: Hold,
+    /// The start of the input, if another thread has parsed it.
+    pub prepared: Option<Prepared>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -51,11 +55,11 @@ pub enum Status {
     Shutdown,
 }
 
-struct Frame {
-    command: Result<&'static Command, Refusal>,
-    arguments: Range<usize>,
+pub(super) struct Frame {
+    pub command: Result<&'static Command, Refusal>,
+    pub arguments: Range<usize>,
     /// Where the frame ends in the input.
-    end: usize,
+    pub end: usize,
 }
 
 /// Allocations that one batch leaves to the next.
@@ -87,29 +91,28 @@ impl Executor<'_> {
         let cx = &mut self.cx;
         let client = &mut cx.clients[batch.client];
         let output_before = batch.output.len();
+        let now = cx.clock.read();
+        if batch.input.len() > client.unread || batch.unsent < client.unsent {
+            client.active_at = now;
+        }
         (client.unread, client.unsent) = (batch.input.len(), batch.unsent);
         (cx.caller, cx.db.selected, cx.reply.protocol) =
             (batch.client, client.session.db, client.session.protocol);
         cx.reply.bytes = std::mem::take(&mut batch.output);
-        cx.clock.read();
         self.collect_outbox();
 
-        let (used, is_drained) = self.run_input(&batch.input);
+        let (used, is_drained) = self.run_input(&batch.input, batch.prepared.as_mut(), now + TURN);
 
         let cx = &mut self.cx;
         batch.input.advance(used);
         batch.output = std::mem::take(&mut cx.reply.bytes);
         cx.stats.input_bytes += used as u64;
         cx.stats.output_bytes += (batch.output.len() - output_before) as u64;
-        let client = &mut cx.clients[cx.caller];
-        client.unread = batch.input.len();
-        if client.unread + client.session.transaction.queue.size() > cx.config.client_query_buffer_limit {
-            tracing::warn!(
-                "closed the connection from {}, which passed client-query-buffer-limit",
-                client.peer.remote
-            );
-            client.phase = Phase::Killed;
+        cx.client().unread = batch.input.len();
+        if cx.client().phase != Phase::Killed {
+            self.enforce_limits(batch.output.len());
         }
+        let cx = &self.cx;
         batch.hold = Hold { written: cx.clients[cx.caller].logged, seen: cx.persistence.logged };
         batch.status = match cx.clients[cx.caller].phase {
             _ if cx.stopping => Status::Shutdown,
@@ -121,27 +124,28 @@ impl Executor<'_> {
     }
 
     #[inline]
-    fn can_go_on(&self) -> bool {
-        let cx = &self.cx;
-        matches!(cx.clients[cx.caller].phase, Phase::Open | Phase::Debugging)
+    fn can_go_on(&self, until: u64) -> bool {
+        let (cx, client) = (&self.cx, &self.cx.clients[self.cx.caller]);
+        matches!(client.phase, Phase::Open | Phase::Debugging)
+            && cx.clock.last() < until
             && cx.reply.bytes.len() < MOST_OUTPUT
             && !cx.stopping
     }
 
     /// Returns how many bytes were used, and whether no whole command is left.
-    fn run_input(&mut self, input: &[u8]) -> (usize, bool) {
+    fn run_input(&mut self, input: &[u8], mut prepared: Option<&mut Prepared>, until: u64) -> (usize, bool) {
         let Scratch { mut arguments, mut frames, mut hashes } = std::mem::take(&mut self.scratch);
         let (mut used, mut is_drained) = (0, false);
-        'input: while !is_drained && self.can_go_on() {
+        'input: while !is_drained && self.can_go_on(until) {
             arguments.clear();
             frames.clear();
-            let (stop, parsed) = self.parse_window(input, used, &mut arguments, &mut frames);
+            let (stop, parsed) = self.parse_window(input, used, &mut prepared, &mut arguments, &mut frames);
             self.prefetch(&arguments, &frames, &mut hashes);
             for frame in &frames {
                 if self.dispatch(frame.command, Args(&arguments[frame.arguments.clone()])) {
                     used = frame.end;
                 }
-                if !self.can_go_on() {
+                if !self.can_go_on(until) {
                     break 'input;
                 }
             }
@@ -163,13 +167,24 @@ impl Executor<'_> {
         &mut self,
         input: &'a [u8],
         mut at: usize,
+        prepared: &mut Option<&mut Prepared>,
         arguments: &mut Vec<&'a [u8]>,
         frames: &mut Vec<Frame>,
     ) -> (Stop, usize) {
         let mut parser = std::mem::take(&mut self.cx.client().parser);
-        while arguments.len() < WINDOW {
+        let (mut window, mut limits) = (WINDOW, Limits::bulk(self.cx.config.proto_max_bulk_len));
+        if self.cx.needs_login() {
+            // Each command may be the one that lifts the limits.
+            (window, limits, *prepared) = (1, Limits::BEFORE_LOGIN, None);
+        }
+        while arguments.len() < window {
+            if let Some(frame) = prepared.as_mut().and_then(|prepared| prepared.next(input, arguments)) {
+                (at, parser) = (frame.end, Parser::default());
+                frames.push(frame);
+                continue;
+            }
             let first = arguments.len();
-            match parser.parse(&input[at..], self.cx.config.proto_max_bulk_len, arguments) {
+            match parser.parse(&input[at..], limits, arguments) {
                 Ok(Parsed::Frame(len)) => at += len,
                 Ok(Parsed::Inline(len, words)) => return (Stop::Inline(len, words), at),
                 Ok(Parsed::Incomplete) => return (Stop::Incomplete(parser), at),

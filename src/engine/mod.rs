@@ -13,8 +13,10 @@ mod disk;
 mod dispatch;
 mod eviction;
 mod exec;
+mod limits;
 mod loading;
 mod metrics;
+mod prepared;
 #[cfg(test)]
 pub mod testing;
 #[cfg(test)]
@@ -33,6 +35,7 @@ use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 
 pub use batch::{Batch, Status};
+pub use prepared::Prepared;
 
 use crate::client::{Client, Doorbell, Handle, Peer};
 use crate::clock::Clock;
@@ -99,12 +102,18 @@ pub struct Executor<'a> {
     alarm_bell: Option<Arc<Doorbell>>,
     /// When the next [`Request::Alarm`] is expected, in Unix milliseconds.
     planned_alarm: i64,
+    /// The reading of the clock when idle clients were last looked for.
+    tended_at: u64,
+    /// At least what all clients hold, while `maxmemory-clients` is set.
+    client_memory: usize,
 }
 
 impl Engine {
     pub fn new(config: Config, clock: Clock) -> std::io::Result<Self> {
+        // The closure is copied to the new stack, and must be small.
+        let config = Box::new(config);
         let executor = Coroutine::with_stack(DefaultStack::new(STACK_SIZE)?, move |link, mut request| {
-            let (cx, scripts) = (Context::new(config, clock), Some(Box::new(Scripts::new())));
+            let (cx, scripts) = (Context::new(*config, clock), Some(Box::new(Scripts::new())));
             let mut executor = Executor {
                 cx,
                 scripts,
@@ -115,6 +124,8 @@ impl Engine {
                 debuggers: VecDeque::new(),
                 alarm_bell: None,
                 planned_alarm: NEVER,
+                tended_at: 0,
+                client_memory: 0,
             };
             while !matches!(request, Request::Stop) {
                 let response = executor.handle(request);
@@ -194,7 +205,13 @@ impl Executor<'_> {
                 self.run_batch(&mut batch);
                 Response::Batch(batch)
             }
-            Request::Tick => Response::Ticked(self.tick()),
+            Request::Tick => {
+                let pause = self.tick();
+                if !self.is_occupied() {
+                    self.tend_clients();
+                }
+                Response::Ticked(pause)
+            }
             Request::Alarm => {
                 if !self.is_busy() {
                     self.run_debuggers();

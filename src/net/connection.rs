@@ -13,53 +13,59 @@ use std::task::{Context, Poll, ready};
 use bytes::BufMut;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 
-use super::Server;
 use super::buffers::READ_SIZE;
-use crate::client::{Doorbell, Peer};
-use crate::engine::{Batch, Request, Response, Status};
+use super::link::Link;
+use crate::client::{Doorbell, Handle};
+use crate::engine::{Batch, Status};
 
 /// Replies that wait behind others are gathered into chunks of about this size.
 const CHUNK: usize = 16 * 1024;
 
-struct Connection<S> {
-    server: Rc<Server>,
-    stream: S,
+pub trait Stream: AsyncRead + AsyncWrite + Unpin {}
+impl<S: AsyncRead + AsyncWrite + Unpin> Stream for S {}
+
+/// Dropping it takes its client out of the engine.
+pub struct Connection<L: Link> {
+    link: Rc<L>,
+    client: Handle,
     doorbell: Arc<Doorbell>,
     batch: Batch,
     unsent: VecDeque<Vec<u8>>,
     /// How much of the first chunk has gone.
     sent: usize,
+    /// Whether the engine last heard that output was stuck here.
+    is_known_stuck: bool,
+    /// Whether the client has sent all that it will.
+    has_ended: bool,
     /// Whether the last read suggests that the client has more waiting.
     is_flooding: bool,
 }
 
-pub async fn serve(server: Rc<Server>, stream: impl AsyncRead + AsyncWrite + Unpin, peer: Peer) {
-    let doorbell = super::doorbell().await;
-    let client = server.engine.borrow_mut().connect(peer, doorbell.clone());
-    let batch = Batch { client, ..Batch::default() };
-    let mut connection =
-        Connection { server, stream, doorbell, batch, unsent: VecDeque::new(), sent: 0, is_flooding: false };
-    if let Err(error) = connection.run().await {
-        tracing::debug!("lost a connection: {error}");
+impl<L: Link> Drop for Connection<L> {
+    fn drop(&mut self) {
+        self.link.disconnect(self.client);
     }
-    connection.server.engine.borrow_mut().disconnect(client);
 }
 
-impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
-    async fn run(&mut self) -> io::Result<()> {
-        while poll_fn(|task| self.poll_work(task)).await? {
+impl<L: Link> Connection<L> {
+    pub fn new(link: Rc<L>, client: Handle, doorbell: Arc<Doorbell>) -> Self {
+        let (batch, unsent) = (Batch { client, ..Batch::default() }, VecDeque::new());
+        let (is_known_stuck, has_ended, is_flooding) = Default::default();
+        Self { link, client, doorbell, batch, unsent, sent: 0, is_known_stuck, has_ended, is_flooding }
+    }
+
+    pub async fn run(&mut self, mut stream: impl Stream) -> io::Result<()> {
+        while poll_fn(|task| self.poll_work(&mut stream, task)).await? {
             let mut batch = std::mem::take(&mut self.batch);
-            batch.output = self.server.buffers.lend_output();
-            let Response::Batch(mut batch) = self.server.ask(Request::Batch(batch)).await else {
-                unreachable!("a batch comes back as a batch")
-            };
+            batch.output = self.link.buffers().lend_output();
+            self.is_known_stuck = batch.unsent > 0;
+            let mut batch = self.link.run(batch).await;
             let output = std::mem::take(&mut batch.output);
             self.batch = batch;
             self.queue(output);
-            if self.batch.status == Status::Shutdown {
-                self.server.stop.notify_one();
-            }
         }
+        // TLS has a farewell, which is not worth waiting for.
+        poll_fn(|task| Poll::Ready(Pin::new(&mut stream).poll_shutdown(task).map(drop))).await.is_ready();
         Ok(())
     }
 
@@ -70,35 +76,42 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             None if output.is_empty() => {}
             _ => return self.unsent.push_back(output),
         }
-        self.server.buffers.return_output(output);
+        self.link.buffers().return_output(output);
     }
 
     /// Writes what it can, and waits until the engine has something to do or the connection is over.
-    fn poll_work(&mut self, task: &mut Context) -> Poll<io::Result<bool>> {
+    fn poll_work(&mut self, stream: &mut impl Stream, task: &mut Context) -> Poll<io::Result<bool>> {
         if self.batch.status == Status::Abort {
             return Poll::Ready(Ok(false));
         }
-        ready!(self.server.gate.poll_open(self.batch.hold, task));
-        let flushed = self.poll_flush(task)?;
-        if matches!(self.batch.status, Status::Close | Status::Shutdown) {
-            return flushed.map(|()| Ok(false));
+        let flushed = self.poll_flush(stream, task)?;
+        let is_closing = self.has_ended || matches!(self.batch.status, Status::Close | Status::Shutdown);
+        if is_closing && flushed.is_ready() {
+            return Poll::Ready(Ok(false));
         }
         if std::mem::take(&mut self.is_flooding) {
             // Lets the other connections have a turn. A plain wake would run before the next poll for I/O.
             ready!(pin!(tokio::task::yield_now()).poll(task));
         }
-        if self.batch.status == Status::Unfinished || self.doorbell.answer() {
+        // The engine keeps the limits on output, so it hears when output gets stuck and when it is all gone.
+        if self.batch.status == Status::Unfinished
+            || self.doorbell.answer()
+            || self.is_known_stuck != (self.batch.unsent > 0)
+        {
             self.is_flooding = self.batch.status == Status::Unfinished;
             return Poll::Ready(Ok(true));
         }
-        let (buffers, input) = (&self.server.buffers, &mut self.batch.input);
+        if is_closing {
+            return Poll::Pending;
+        }
+        let (buffers, input) = (self.link.buffers(), &mut self.batch.input);
         buffers.lend_input(input);
         // A read that comes up short tells tokio that the socket is drained, which saves the next one.
         let most = READ_SIZE.max(input.len());
-        let read = pin!(self.stream.read_buf(&mut input.limit(most))).poll(task)?;
+        let read = pin!(stream.read_buf(&mut input.limit(most))).poll(task)?;
         match read {
             Poll::Ready(0) => {
-                self.batch.status = Status::Close;
+                self.has_ended = true;
                 flushed.map(|()| Ok(false))
             }
             Poll::Ready(len) => {
@@ -112,15 +125,15 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         }
     }
 
-    fn poll_flush(&mut self, task: &mut Context) -> Poll<io::Result<()>> {
+    fn poll_flush(&mut self, stream: &mut impl Stream, task: &mut Context) -> Poll<io::Result<()>> {
         while let Some(chunk) = self.unsent.front() {
-            self.sent += ready!(Pin::new(&mut self.stream).poll_write(task, &chunk[self.sent..]))?;
+            let written = ready!(Pin::new(&mut *stream).poll_write(task, &chunk[self.sent..]))?;
+            (self.sent, self.batch.unsent) = (self.sent + written, self.batch.unsent - written);
             if let Some(chunk) = self.unsent.pop_front_if(|chunk| chunk.len() == self.sent) {
-                self.batch.unsent -= chunk.len();
-                self.server.buffers.return_output(chunk);
+                self.link.buffers().return_output(chunk);
                 self.sent = 0;
             }
         }
-        Poll::Ready(Ok(()))
+        Pin::new(stream).poll_flush(task)
     }
 }

@@ -13,8 +13,12 @@ pub struct Gate {
 
 impl Gate {
     #[inline]
+    pub fn is_open(&self, hold: Hold) -> bool {
+        self.release.get().covers(hold)
+    }
+
     pub fn poll_open(&self, hold: Hold, task: &Context) -> Poll<()> {
-        if self.release.get().covers(hold) {
+        if self.is_open(hold) {
             return Poll::Ready(());
         }
         self.held.borrow_mut().push(task.waker().clone());

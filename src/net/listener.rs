@@ -1,75 +1,148 @@
-//! Opening the listening sockets, and accepting connections on them.
+//! The listeners for clients, which follow the settings as they change, and the task that accepts on them.
 
+use std::cell::RefCell;
+use std::future::poll_fn;
 use std::io;
-use std::net::{SocketAddr, ToSocketAddrs};
-use std::os::fd::AsRawFd;
 use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use socket2::{Domain, Socket, Type};
-use tokio::net::TcpListener;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::{TcpListener, UnixListener};
 
-use super::{Server, connection};
-use crate::client::Peer;
+use super::arrival::Arrival;
+use super::socket::{self, SocketFile};
+use super::workers::Workers;
+use super::{Server, tls};
+use crate::config::Config;
 use crate::config::network::Network;
 
-pub fn bind(config: &Network, port: u16) -> Result<Vec<TcpListener>, String> {
-    let mut listeners = Vec::new();
-    for word in config.bind.iter().filter(|_| port != 0) {
-        // A leading dash marks an address that the machine may lack.
-        let host = match word.strip_prefix('-').unwrap_or(word) {
-            "*" => "0.0.0.0",
-            "::*" => "::",
-            host => host,
-        };
-        let address = (host, port)
-            .to_socket_addrs()
-            .and_then(|mut found| found.next().ok_or(io::ErrorKind::AddrNotAvailable.into()));
-        match address.and_then(|address| listen(address, config.tcp_backlog)) {
-            Ok(listener) => {
-                tracing::info!("Listening on {host}:{port}");
-                listeners.push(listener);
-            }
-            Err(error) if word.starts_with('-') && error.kind() != io::ErrorKind::AddrInUse => {
-                tracing::info!("Not listening on {host}: {error}");
-            }
-            Err(error) => return Err(format!("cannot listen on {host}:{port}: {error}")),
+pub use super::socket::bind;
+
+#[derive(Default)]
+pub struct Listeners {
+    plain: Vec<TcpListener>,
+    secure: Vec<TcpListener>,
+    unix: Option<UnixListener>,
+    acceptor: Option<tls::Acceptor>,
+    keepalive: u64,
+    /// Which listener is asked first, so that a busy one cannot starve the others.
+    turn: usize,
+    task: Option<Waker>,
+}
+
+impl Listeners {
+    /// Lowers `maxclients` if the system cannot give that many.
+    pub fn open(config: &mut Network) -> Result<(Self, Option<SocketFile>), String> {
+        let allowed = socket::make_room_for(config.maxclients);
+        if allowed < config.maxclients {
+            tracing::warn!("maxclients is lowered to {allowed} by the limit on open files (ulimit -n)");
+            config.maxclients = allowed;
         }
+        let acceptor = acceptor(config).map_err(|error| format!("cannot set up TLS: {error}"))?;
+        let unix = (!config.unixsocket.is_empty()).then(|| socket::bind_unix(config)).transpose();
+        let (unix, file) =
+            unix.map_err(|error| format!("cannot listen on {}: {error}", config.unixsocket))?.unzip();
+        let (plain, secure) = (bind(config, config.port)?, bind(config, config.tls_port)?);
+        if plain.is_empty() && secure.is_empty() && unix.is_none() {
+            return Err("nothing to listen on: check the settings bind, port, tls-port and unixsocket".into());
+        }
+        Ok((Self { plain, secure, unix, acceptor, keepalive: config.tcp_keepalive, ..Self::default() }, file))
     }
-    if listeners.is_empty() {
-        return Err("nothing to listen on: check the settings port and bind".into());
+
+    /// Follows CONFIG SET, or fails in Redis's words and changes nothing.
+    pub fn change(&mut self, old: &Config, new: &Config) -> Result<(), String> {
+        let renews_tls = Network::changes_tls(old, new);
+        let (old, new) = (&old.network, &new.network);
+        if new.maxclients > old.maxclients && socket::make_room_for(new.maxclients) < new.maxclients {
+            let most = socket::make_room_for(new.maxclients);
+            return Err(format!(
+                "The operating system is not able to handle the specified number of clients, try with {most}"
+            ));
+        }
+        let renewed = renews_tls.then(|| acceptor(new)).transpose().map_err(|error| {
+            tracing::warn!("cannot set up TLS: {error}");
+            "Unable to update TLS configuration. Check server logs."
+        })?;
+        self.task.iter().for_each(Waker::wake_by_ref);
+        if let Err(error) = self.rebind(old, new) {
+            tracing::warn!("{error}");
+            self.rebind(new, old).unwrap_or_else(|error| tracing::error!("{error}"));
+            return Err(match old.bind == new.bind {
+                true => "Unable to listen on this port. Check server logs.".into(),
+                false => "Failed to bind to specified addresses.".into(),
+            });
+        }
+        self.acceptor = renewed.unwrap_or(self.acceptor.take());
+        self.keepalive = new.tcp_keepalive;
+        Ok(())
     }
-    Ok(listeners)
+
+    /// The old sockets close first, since the new ones may overlap them.
+    fn rebind(&mut self, old: &Network, new: &Network) -> Result<(), String> {
+        let mut moving =
+            vec![(&mut self.plain, old.port, new.port), (&mut self.secure, old.tls_port, new.tls_port)];
+        moving.retain(|(_, from, to)| from != to || old.bind != new.bind);
+        moving.iter_mut().for_each(|(listeners, ..)| listeners.clear());
+        moving
+            .into_iter()
+            .try_for_each(|(listeners, _, port)| bind(new, port).map(|bound| *listeners = bound))
+    }
+
+    fn poll_accept(&mut self, task: &mut Context) -> Poll<io::Result<Arrival>> {
+        self.task = Some(task.waker().clone());
+        let count = self.plain.len() + self.secure.len() + 1;
+        for _ in 0..count {
+            self.turn = (self.turn + 1) % count;
+            match (self.plain.iter().chain(&self.secure).nth(self.turn), &self.unix) {
+                (Some(listener), _) => {
+                    let Poll::Ready((stream, _)) = listener.poll_accept(task)? else { continue };
+                    let acceptor = self.acceptor.clone().filter(|_| self.turn >= self.plain.len());
+                    return Poll::Ready(Ok(Arrival::Tcp(
+                        tuned(stream.into_std()?, self.keepalive),
+                        acceptor,
+                    )));
+                }
+                (None, Some(listener)) => {
+                    let Poll::Ready((stream, _)) = listener.poll_accept(task)? else { continue };
+                    return Poll::Ready(stream.into_std().map(Arrival::Unix));
+                }
+                (None, None) => {}
+            }
+        }
+        Poll::Pending
+    }
 }
 
-fn listen(address: SocketAddr, backlog: i32) -> io::Result<TcpListener> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-    if address.is_ipv6() {
-        socket.set_only_v6(true)?;
-    }
-    socket.set_reuse_address(true)?;
-    socket.set_nonblocking(true)?;
-    socket.bind(&address.into())?;
-    socket.listen(backlog)?;
-    TcpListener::from_std(socket.into())
+fn acceptor(config: &Network) -> Result<Option<tls::Acceptor>, Box<dyn std::error::Error>> {
+    (config.tls_port != 0).then(|| tls::Acceptor::new(config)).transpose()
 }
 
-pub async fn accept(server: Rc<Server>, listener: TcpListener) {
+fn tuned(stream: std::net::TcpStream, keepalive: u64) -> std::net::TcpStream {
+    // These fail only if the connection is gone already, which its first read will show.
+    let _ = stream.set_nodelay(true);
+    if keepalive > 0 {
+        // A dead peer is dropped after twice the setting. The kernel takes no more than 15 bits.
+        let silence = keepalive.min(i16::MAX as u64);
+        let probes = TcpKeepalive::new()
+            .with_time(Duration::from_secs(silence))
+            .with_interval(Duration::from_secs(silence.div_ceil(3)))
+            .with_retries(3);
+        let _ = SockRef::from(&stream).set_tcp_keepalive(&probes);
+    }
+    stream
+}
+
+pub async fn accept(server: Rc<Server>, listeners: Rc<RefCell<Listeners>>, mut workers: Option<Workers>) {
     loop {
-        let (stream, remote) = match listener.accept().await {
-            Ok(accepted) => accepted,
-            Err(error) => {
+        match (poll_fn(|task| listeners.borrow_mut().poll_accept(task)).await, &mut workers) {
+            (Ok(arrival), Some(workers)) => workers.assign(arrival),
+            (Ok(arrival), None) => drop(tokio::task::spawn_local(arrival.serve(server.clone()))),
+            (Err(error), _) => {
                 // Most likely the process is out of file descriptors, which only time can mend.
                 tracing::warn!("cannot accept a connection: {error}");
                 tokio::time::sleep(Duration::from_millis(100)).await;
-                continue;
             }
-        };
-        // These fail only if the connection is gone already.
-        if let Ok(local) = stream.set_nodelay(true).and_then(|()| stream.local_addr()) {
-            let peer =
-                Peer { remote: remote.to_string(), local: local.to_string(), descriptor: stream.as_raw_fd() };
-            tokio::task::spawn_local(connection::serve(server.clone(), stream, peer));
         }
     }
 }

@@ -1,11 +1,17 @@
-//! The network front end: listeners, connections, the timer and signals, as tasks on the engine's thread.
+//! The network front end: listeners, connections, timers and signals, as tasks on the engine's thread.
+//! With `io-threads`, the connections are on threads of their own.
 
+mod arrival;
 mod buffers;
 mod connection;
 mod gate;
+mod link;
 mod listener;
 mod metrics;
+mod socket;
 mod timers;
+mod tls;
+mod workers;
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -33,16 +39,20 @@ struct Server {
 
 impl Server {
     /// Has the engine handle a request. While a script holds it up, the other tasks get their turns.
-    #[inline]
-    async fn ask(&self, mut request: Request) -> Response {
+    async fn ask(&self, request: Request) -> Response {
+        let response = self.engine.borrow_mut().send(request);
+        self.settle(response).await
+    }
+
+    /// Resumes a request until its response is the final one.
+    async fn settle(&self, mut response: Response) -> Response {
         loop {
-            let response = self.engine.borrow_mut().send(request);
             match response {
                 Response::Overrun => tokio::task::yield_now().await,
                 Response::Paused => Box::pin(tokio::time::sleep(Duration::from_millis(2))).await,
                 response => return response,
             }
-            request = Request::Resume;
+            response = self.engine.borrow_mut().send(Request::Resume);
         }
     }
 }
@@ -58,15 +68,18 @@ pub fn serve(config: Config) -> Result<(), String> {
     outcome
 }
 
-async fn run(config: Config) -> Result<(), String> {
+async fn run(mut config: Config) -> Result<(), String> {
     let watch = |kind| signal(kind).map_err(|error| format!("cannot handle signals: {error}"));
     let (mut terminate, mut interrupt) = (watch(SignalKind::terminate())?, watch(SignalKind::interrupt())?);
     // Ignored, so that a limit on file sizes fails a write as a full disk does, and does not kill the server.
     watch(SignalKind::from_raw(libc::SIGXFSZ)).map(drop)?;
-    let listeners = listener::bind(&config.network, config.network.port)?;
+    let (listeners, _socket_file) = listener::Listeners::open(&mut config.network)?;
+    let (listeners, io_threads) = (Rc::new(RefCell::new(listeners)), config.network.io_threads);
     let mut engine =
         Engine::new(config, Clock::system()).map_err(|error| format!("cannot start the engine: {error}"))?;
     engine.with(|cx| cx.start_access_control())?;
+    let for_engine = listeners.clone();
+    engine.with(|cx| cx.front_end = Some(Box::new(move |old, new| for_engine.borrow_mut().change(old, new))));
     let server = Rc::new(Server {
         engine: RefCell::new(engine),
         buffers: Default::default(),
@@ -76,9 +89,9 @@ async fn run(config: Config) -> Result<(), String> {
     // Spawned first, so that no client is served before loading has begun.
     let mut disk = spawn_local(timers::disk(server.clone()));
     spawn_local(timers::alarm(server.clone()));
-    for listener in listeners {
-        spawn_local(listener::accept(server.clone(), listener));
-    }
+    let workers = (io_threads > 1).then(|| workers::Workers::start(&server, io_threads)).transpose();
+    let workers = workers.map_err(|error| format!("cannot start the network threads: {error}"))?;
+    spawn_local(listener::accept(server.clone(), listeners, workers));
     metrics::start(&server)?;
     let cause = loop {
         let signal = tokio::select! {

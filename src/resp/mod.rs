@@ -6,4 +6,4 @@ mod request;
 
 pub use inline::split_words;
 pub use reply::{Protocol, Replied, Reply, write_command};
-pub use request::{Parsed, Parser, ProtocolError};
+pub use request::{Limits, Parsed, Parser, ProtocolError};

@@ -24,6 +24,7 @@ pub enum ProtocolError {
     InvalidBulkLength,
     ExpectedBulk(u8),
     TooLong(&'static str),
+    BeforeLogin(&'static str),
     UnbalancedQuotes,
 }
 
@@ -34,9 +35,24 @@ impl ProtocolError {
             Self::InvalidBulkLength => b"invalid bulk length",
             Self::ExpectedBulk(byte) => &[b"expected '$', got '".as_slice(), &[*byte], b"'"].concat(),
             Self::TooLong(what) => &[b"too big ", what.as_bytes()].concat(),
+            Self::BeforeLogin(what) => &[b"unauthenticated ", what.as_bytes()].concat(),
             Self::UnbalancedQuotes => b"unbalanced quotes in request",
         };
         [b"ERR Protocol error: ", cause].concat()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Limits {
+    longest_bulk: usize,
+    most_arguments: i32,
+}
+
+impl Limits {
+    pub const BEFORE_LOGIN: Self = Self { longest_bulk: 16 * 1024, most_arguments: 10 };
+
+    pub fn bulk(longest_bulk: usize) -> Self {
+        Self { longest_bulk, most_arguments: i32::MAX }
     }
 }
 
@@ -53,7 +69,7 @@ impl Parser {
     pub fn parse<'a>(
         &mut self,
         input: &'a [u8],
-        longest_bulk: usize,
+        limits: Limits,
         arguments: &mut Vec<&'a [u8]>,
     ) -> Result<Parsed, ProtocolError> {
         match input.first() {
@@ -61,7 +77,7 @@ impl Parser {
             Some(b'*') => {}
             Some(_) => return self.inline(input),
         }
-        if self.checked > 0 && self.resume(input, longest_bulk, |_| ())?.is_none() {
+        if self.checked > 0 && self.resume(input, limits, |_| ())?.is_none() {
             return Ok(Parsed::Incomplete);
         }
         let Some((count, header_len)) = header(input, "mbulk count string")? else {
@@ -69,9 +85,12 @@ impl Parser {
         };
         let count =
             count.filter(|&count| count <= i32::MAX.into()).ok_or(ProtocolError::InvalidArgumentCount)?;
+        if count > limits.most_arguments.into() {
+            return Err(ProtocolError::BeforeLogin("multibulk length"));
+        }
         *self = Self { checked: header_len, arguments_left: count.max(0) as usize };
         let before = arguments.len();
-        let end = self.resume(input, longest_bulk, |argument| arguments.push(argument));
+        let end = self.resume(input, limits, |argument| arguments.push(argument));
         if !matches!(end, Ok(Some(_))) {
             arguments.truncate(before);
         }
@@ -83,13 +102,13 @@ impl Parser {
     fn resume<'a>(
         &mut self,
         input: &'a [u8],
-        longest_bulk: usize,
+        limits: Limits,
         mut found: impl FnMut(&'a [u8]),
     ) -> Result<Option<usize>, ProtocolError> {
         let Self { checked, mut arguments_left } = std::mem::take(self);
         let mut rest = &input[checked..];
         while arguments_left > 0 {
-            let Some((argument, after)) = bulk(rest, longest_bulk)? else {
+            let Some((argument, after)) = bulk(rest, limits)? else {
                 *self = Self { checked: input.len() - rest.len(), arguments_left };
                 return Ok(None);
             };
@@ -119,13 +138,20 @@ impl Parser {
 type Split<'a> = (&'a [u8], &'a [u8]);
 
 #[inline(always)]
-fn bulk(input: &[u8], longest: usize) -> Result<Option<Split<'_>>, ProtocolError> {
+fn bulk(input: &[u8], limits: Limits) -> Result<Option<Split<'_>>, ProtocolError> {
     let Some((len, header_len)) = header(input, "bulk count string")? else { return Ok(None) };
     if input[0] != b'$' {
         return Err(ProtocolError::ExpectedBulk(input[0]));
     }
-    let len = len.and_then(|len| usize::try_from(len).ok()).filter(|&len| len <= longest);
+    let len = len.and_then(|len| usize::try_from(len).ok());
     let len = len.ok_or(ProtocolError::InvalidBulkLength)?;
+    if len > limits.longest_bulk {
+        return Err(if limits == Limits::BEFORE_LOGIN {
+            ProtocolError::BeforeLogin("bulk length")
+        } else {
+            ProtocolError::InvalidBulkLength
+        });
+    }
     Ok(input[header_len..].split_at_checked(len + 2).map(|(framed, rest)| (&framed[..len], rest)))
 }
 
@@ -155,11 +181,12 @@ mod tests {
         for end in (0..input.len()).step_by(piece).chain([input.len()]) {
             loop {
                 let mut arguments = Vec::new();
-                let (len, words) = match parser.parse(&input[start..end], 1000, &mut arguments)? {
-                    Parsed::Frame(len) => (len, arguments.iter().map(|word| word.to_vec()).collect()),
-                    Parsed::Inline(len, words) => (len, words),
-                    Parsed::Incomplete => break,
-                };
+                let (len, words) =
+                    match parser.parse(&input[start..end], Limits::bulk(1000), &mut arguments)? {
+                        Parsed::Frame(len) => (len, arguments.iter().map(|word| word.to_vec()).collect()),
+                        Parsed::Inline(len, words) => (len, words),
+                        Parsed::Incomplete => break,
+                    };
                 start += len;
                 all.push(words);
             }

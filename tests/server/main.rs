@@ -3,6 +3,7 @@
 mod access;
 mod atomicity;
 mod busy;
+mod certificates;
 mod configuration;
 mod debugger;
 mod durability;

@@ -61,10 +61,12 @@ impl Server {
         let log = std::fs::File::create(folder.path().join("log")).unwrap();
         let (file, flags) =
             arguments.split_at(arguments.iter().take_while(|word| !word.starts_with("--")).count());
+        let threads = std::env::var("INDIVIS_IO_THREADS").ok().filter(|_| program == INDIVIS);
         let process = Command::new(program)
             .args(file)
             .args(["--port", &port.to_string(), "--bind", "127.0.0.1", "--save", "", "--dir"])
             .arg(folder.path())
+            .args(threads.iter().flat_map(|count| ["--io-threads", count]))
             .args(flags)
             .stdout(log.try_clone().unwrap())
             .stderr(log)
@@ -86,6 +88,14 @@ impl Server {
         let connection = redis::Client::open(("127.0.0.1", self.port)).unwrap().get_connection().unwrap();
         connection.set_read_timeout(Some(PATIENCE)).unwrap();
         Client(connection)
+    }
+
+    /// Gives a setting a free port, and returns that.
+    pub fn listen_on(&self, setting: &str) -> u16 {
+        let mut client = self.connect();
+        let is_set =
+            |port: &u16| client.try_call::<()>(&["CONFIG", "SET", setting, &port.to_string()]).is_ok();
+        (0..5).map(|_| free_port()).find(is_set).unwrap_or_else(|| panic!("cannot listen: {}", self.log()))
     }
 
     pub fn socket(&self) -> Socket {

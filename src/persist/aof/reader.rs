@@ -4,7 +4,7 @@ use std::io::{self, BufRead, Read};
 use std::ops::Range;
 
 use crate::number::parse_int;
-use crate::resp::{Parsed, Parser};
+use crate::resp::{Limits, Parsed, Parser};
 
 #[derive(Debug, PartialEq)]
 pub enum Fault {
@@ -145,7 +145,7 @@ fn ends_in_commands(bytes: &[u8]) -> bool {
     let starts = memchr::memmem::rfind_iter(bytes, b"\r\n*").map(|at| at + 2).take(64);
     let mut end = bytes.len();
     let mut is_command = |&start: &usize| {
-        let parsed = Parser::default().parse(&bytes[start..end], bytes.len(), &mut Vec::new());
+        let parsed = Parser::default().parse(&bytes[start..end], Limits::bulk(bytes.len()), &mut Vec::new());
         let is_whole = parsed == Ok(Parsed::Frame(end - start));
         end = if is_whole { start } else { end };
         is_whole
