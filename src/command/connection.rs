@@ -2,6 +2,7 @@
 
 use super::client::plain_name;
 use super::prelude::*;
+use crate::acl::DEFAULT;
 use crate::client::Session;
 use crate::number::parse_int;
 use crate::resp::Protocol;
@@ -17,7 +18,7 @@ pub fn commands() -> Vec<Command> {
         Command::new("hello [#protover [AUTH username password] [SETNAME clientname]]", -1, hello).flags(always | FINAL)
             .since("6.0.0").about("Chooses the protocol version, and describes the server."),
         Command::new("auth [username] password", -2, auth).flags(always | FINAL)
-            .since("1.0.0").about("Logs in. The only user is default, which has no password."),
+            .since("1.0.0").about("Logs in as a user, or as the default user."),
         Command::new("select #index", 2, select).flags(LOADING | STALE | FAST)
             .since("1.0.0").about("Chooses the database that keys refer to."),
         Command::new("reset", 1, reset).flags(always | UNQUEUED)
@@ -38,18 +39,14 @@ fn ping(cx: &mut Context, args: Args) -> Outcome {
     }
 }
 
-fn log_in(user: &[u8]) -> Result<(), Error> {
-    const REFUSED: Error = Error::Fixed("WRONGPASS invalid username-password pair or user is disabled.");
-    if user == b"default" { Ok(()) } else { Err(REFUSED) }
-}
-
 fn auth(cx: &mut Context, args: Args) -> Outcome {
     match args.rest(1) {
-        [_] => Err(Error::Fixed(
+        [_] if cx.acl.default_user().needs_no_password => Err(Error::Fixed(
             "ERR AUTH <password> called without any password configured for the default user. \
              Are you sure your configuration is correct?",
         )),
-        [user, _] => log_in(user).map(|()| cx.reply.ok()),
+        [password] => cx.log_in(args[0], DEFAULT, password).map(|()| cx.reply.ok()),
+        [user, password] => cx.log_in(args[0], user, password).map(|()| cx.reply.ok()),
         _ => Err(Error::Syntax),
     }
 }
@@ -62,12 +59,12 @@ fn hello(cx: &mut Context, args: Args) -> Outcome {
         Some(Some(_)) => return Err(Error::Fixed("NOPROTO unsupported protocol version")),
         Some(None) => return Err(Error::Fixed("ERR Protocol version is not an integer or out of range")),
     };
-    let (mut user, mut name, mut rest) = (None, None, args.rest(args.len().min(2)));
+    let (mut credentials, mut name, mut rest) = (None, None, args.rest(args.len().min(2)));
     loop {
         match rest {
             [] => break,
-            [word, given, _, after @ ..] if word.eq_ignore_ascii_case(b"AUTH") => {
-                (user, rest) = (Some(given), after)
+            [word, user, password, after @ ..] if word.eq_ignore_ascii_case(b"AUTH") => {
+                (credentials, rest) = (Some((user, password)), after)
             }
             [word, given, after @ ..] if word.eq_ignore_ascii_case(b"SETNAME") => {
                 (name, rest) = (Some(plain_name(given, "Client names")?), after);
@@ -75,7 +72,13 @@ fn hello(cx: &mut Context, args: Args) -> Outcome {
             [word, ..] => return Err(Error::quoting("ERR Syntax error in HELLO option '", word, "'")),
         }
     }
-    user.map_or(Ok(()), |user| log_in(user))?;
+    credentials.map_or(Ok(()), |(user, password)| cx.log_in(args[0], user, password))?;
+    if cx.needs_login() {
+        return Err(Error::Fixed(
+            "NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO <proto> AUTH <user> \
+             <pass> option can be used to authenticate the client and select the RESP protocol version at the same time",
+        ));
+    }
     if let Some(name) = name {
         cx.client().session.name = name;
     }
@@ -102,6 +105,7 @@ fn select(cx: &mut Context, args: Args) -> Outcome {
 fn reset(cx: &mut Context, _: Args) -> Outcome {
     cx.stop_listening(cx.caller);
     cx.client().session = Session::default();
+    cx.client().login = cx.acl.first_login();
     (cx.db.selected, cx.reply.protocol) = (0, Protocol::Resp2);
     Ok(cx.reply.status("RESET"))
 }

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use super::acl::redacted;
 use super::prelude::*;
 use super::{Flags, table};
 use crate::number::parse_int;
@@ -38,18 +39,6 @@ pub fn commands() -> Vec<Command> {
     ]
 }
 
-/// The words of a command without any password.
-fn redacted<'a>(command: &Command, args: Args<'a>) -> Vec<&'a [u8]> {
-    let follows_auth = |index: usize| {
-        args[index.saturating_sub(2).max(2).min(index)..index]
-            .iter()
-            .any(|it| it.eq_ignore_ascii_case(b"AUTH"))
-    };
-    let is_secret =
-        |index| command.name == "auth" && index > 0 || command.name == "hello" && follows_auth(index);
-    (0..args.len()).map(|index| if is_secret(index) { b"(redacted)" } else { args[index] }).collect()
-}
-
 impl Context {
     #[cold]
     pub fn feed_monitors(&mut self, command: &Command, args: Args) {
@@ -60,7 +49,7 @@ impl Context {
         }
         let source = if self.scripting.is_running { "lua" } else { &client.peer.remote };
         let mut line = format!("+{}.{:06} [{} {source}]", now / 1_000_000, now % 1_000_000, self.db.selected);
-        for word in redacted(command, args) {
+        for word in redacted(args) {
             line += " \"";
             for &byte in word {
                 match byte {
@@ -100,7 +89,7 @@ impl Context {
             }
             _ => word.to_vec(),
         };
-        let mut words: Vec<_> = redacted(command, Args(&args[..shown])).into_iter().map(clip).collect();
+        let mut words: Vec<_> = redacted(Args(&args[..shown])).into_iter().map(clip).collect();
         words.extend(
             (shown < args.len()).then(|| format!("... ({} more arguments)", args.len() - shown).into_bytes()),
         );

@@ -265,6 +265,21 @@ impl Command {
         Some(found)
     }
 
+    /// The index of the first key that is `wanted`. Malformed arguments have none, and fail in the handler.
+    #[inline]
+    pub fn find_key(&self, args: &[&[u8]], wanted: impl Fn(&[u8], Usage) -> bool) -> Option<usize> {
+        if let Some(finder) = self.key_finder {
+            let mut keys = finder(Args(args)).into_iter();
+            return keys.find_map(|(index, usage)| wanted(args[index], usage).then_some(index));
+        }
+        let mut found = None;
+        for (keys, usage) in &self.keys {
+            let mut indexes = keys.locate(args)?;
+            found = found.or_else(|| indexes.find(|&index| wanted(args[index], *usage)));
+        }
+        found
+    }
+
     #[inline(always)]
     pub fn is(&self, flags: Flags) -> bool {
         self.flags.intersects(flags)

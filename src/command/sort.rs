@@ -17,11 +17,11 @@ pub fn commands() -> Vec<Command> {
     const CATEGORIES: &str = "set sortedset list dangerous";
     vec![
         Command::new("sort @key [BY pattern] [LIMIT #offset #count] [GET pattern]... [ASC|DESC] [ALPHA] [STORE @destination]", -2,
-                     |cx, args| sort(cx, args[1], &Query::parse(args, true)?))
+                     |cx, args| sort(cx, args, true))
             .flags(WRITE | DENYOOM).key(1, RO | ACCESS).keys(Keys::UNKNOWN, RO | ACCESS).keys(Keys::UNKNOWN, OW | UPDATE).finding_keys(keys)
             .categories(CATEGORIES).since("1.0.0").about("Sorts the elements of a list, set or sorted set, and gives or stores them."),
         Command::new("sort_ro @key [BY pattern] [LIMIT #offset #count] [GET pattern]... [ASC|DESC] [ALPHA]", -2,
-                     |cx, args| sort(cx, args[1], &Query::parse(args, false)?))
+                     |cx, args| sort(cx, args, false))
             .flags(READONLY).key(1, RO | ACCESS).keys(Keys::UNKNOWN, RO | ACCESS)
             .categories(CATEGORIES).since("7.0.0").about("Gives the elements of a list, set or sorted set in order."),
     ]
@@ -122,7 +122,17 @@ struct Query<'a> {
 }
 
 impl<'a> Query<'a> {
-    fn parse(args: Args<'a>, may_store: bool) -> Result<Self, Error> {
+    fn parse(cx: &Context, args: Args<'a>, may_store: bool) -> Result<Self, Error> {
+        // The data decides which keys a pattern reaches, so it takes the right to read them all.
+        let may_read_any_key = cx.may_read_any_key(args);
+        let permitted = |option: &str, pattern| {
+            let denied = || {
+                Error::new(format_args!(
+                    "{option} option of SORT denied due to insufficient ACL permissions."
+                ))
+            };
+            may_read_any_key.then_some(pattern).ok_or_else(denied)
+        };
         let (mut query, mut options) = (Self::default(), args.options(2));
         while let Some(keyword) = options.keyword() {
             match &*keyword {
@@ -134,9 +144,9 @@ impl<'a> Query<'a> {
                     query.count = options.int()?.try_into().ok();
                 }
                 b"STORE" if may_store => query.destination = Some(options.value()?),
-                b"GET" => query.get.push(Pattern::parse(options.value()?)),
+                b"GET" => query.get.push(permitted("GET", Pattern::parse(options.value()?))?),
                 b"BY" => match Pattern::parse(options.value()?) {
-                    by @ Pattern::Lookup { .. } => query.by = by,
+                    by @ Pattern::Lookup { .. } => query.by = permitted("BY", by)?,
                     _ => query.unsorted = true,
                 },
                 _ => return Err(Error::Syntax),
@@ -238,8 +248,9 @@ impl Elements {
     }
 }
 
-fn sort(cx: &mut Context, key: &[u8], query: &Query) -> Outcome {
-    let entry = cx.db.entry(key);
+fn sort(cx: &mut Context, args: Args, may_store: bool) -> Outcome {
+    let query = &Query::parse(cx, args, may_store)?;
+    let entry = cx.db.entry(args[1]);
     // The order of a set differs from one server to the next, and must not show in data or in a script.
     let needs_order =
         entry.is_some_and(Entry::is::<Set>) && (query.destination.is_some() || cx.scripting.is_running);

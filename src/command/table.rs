@@ -70,24 +70,30 @@ impl Command {
             |command: &&Self| command.name.as_bytes()[self.name.len() + 1..].eq_ignore_ascii_case(name);
         self.subcommands.iter().map(|&id| by_id(id)).find(is_named)
     }
+
+    /// This command or its subcommand, whatever name `args` start with.
+    #[inline]
+    pub(super) fn with_arguments(&'static self, args: &[&[u8]]) -> Result<&'static Self, Refusal> {
+        let mut command = self;
+        if !self.subcommands.is_empty() && args.len() > 1 {
+            command = self.subcommand(args[1]).ok_or(Refusal::UnknownSubcommand)?;
+        }
+        if command.accepts(args.len()) { Ok(command) } else { Err(Refusal::Arity(command)) }
+    }
 }
 
 /// Why some words are not a command.
 #[derive(Clone, Copy)]
 pub enum Refusal {
     Unknown,
-    UnknownSubcommand(&'static Command),
+    UnknownSubcommand,
     Arity(&'static Command),
 }
 
 /// The command or subcommand that `args`, which are not empty, call for.
 #[inline]
 pub fn lookup(args: &[&[u8]]) -> Result<&'static Command, Refusal> {
-    let mut command = find(args[0]).ok_or(Refusal::Unknown)?;
-    if !command.subcommands.is_empty() && args.len() > 1 {
-        command = command.subcommand(args[1]).ok_or(Refusal::UnknownSubcommand(command))?;
-    }
-    if command.accepts(args.len()) { Ok(command) } else { Err(Refusal::Arity(command)) }
+    find(args[0]).ok_or(Refusal::Unknown)?.with_arguments(args)
 }
 
 impl Refusal {
@@ -98,8 +104,8 @@ impl Refusal {
         }
         match self {
             Self::Arity(command) => Error::arity(command.name),
-            Self::UnknownSubcommand(container) => {
-                let advice = format!("'. Try {} HELP.", container.name.to_uppercase());
+            Self::UnknownSubcommand => {
+                let advice = format!("'. Try {} HELP.", args[0].to_ascii_uppercase().escape_ascii());
                 Error::quoting("ERR unknown subcommand '", clip(args[1], QUOTED), &advice)
             }
             Self::Unknown => {

@@ -20,7 +20,8 @@ impl Executor<'_> {
         if queues && command.is(Flags::NO_MULTI) {
             return Err(Error::Fixed("ERR Command not allowed inside a transaction"));
         }
-        if queues && command.is(Flags::FINAL) && cx.wants_rollback(RollbackScope::All) {
+        self.cx.authorize(command, args)?;
+        if queues && command.is(Flags::FINAL) && self.cx.wants_rollback(RollbackScope::All) {
             return Err(Error::irreversible(command.name));
         }
         if !self.is_busy() {

@@ -1,5 +1,7 @@
 //! The path of one command from a client: admit it, queue or run it, and commit its unit.
 
+use smallvec::SmallVec;
+
 use super::Executor;
 use super::admission::changes_subscriptions;
 use crate::client::{Phase, Replies};
@@ -9,6 +11,18 @@ impl Executor<'_> {
     /// Returns false if the command must be offered again when a pause has ended.
     #[inline]
     pub(super) fn dispatch(&mut self, found: Result<&'static Command, Refusal>, args: Args) -> bool {
+        if self.cx.has_renames() { self.dispatch_renamed(args) } else { self.dispatch_resolved(found, args) }
+    }
+
+    #[inline(never)]
+    fn dispatch_renamed(&mut self, args: Args) -> bool {
+        let mut words = SmallVec::<[&[u8]; 16]>::from_slice(&args);
+        let found = self.cx.resolve(&mut words);
+        self.dispatch_resolved(found, Args(&words))
+    }
+
+    #[inline]
+    fn dispatch_resolved(&mut self, found: Result<&'static Command, Refusal>, args: Args) -> bool {
         // A lock that has just expired goes to its waiters first, even if their alarm is late.
         if self.due_alarm().is_some() {
             self.sound_alarms();

@@ -48,6 +48,7 @@ impl Executor<'_> {
     ) -> Outcome {
         let mut words = SmallVec::<[&[u8]; 16]>::new();
         words.extend(arguments);
+        self.cx.authorize_queued(command, Args(&words))?;
         self.perform(command, Args(&words))
     }
 

@@ -10,7 +10,7 @@ use std::task::Waker;
 use super::Executor;
 use crate::client::{Client, Doorbell, Peer};
 use crate::collections::table::Item;
-use crate::command::{self, Action, Args, Error, Flags};
+use crate::command::{self, Action, Args, Command, Error, Flags};
 use crate::persist::aof::{self, Aof, Fault, Manifest};
 use crate::persist::rdb::{self, Record};
 use crate::persist::{Loading, files, saver};
@@ -209,22 +209,24 @@ impl Executor<'_> {
             }
             self.begin_loading_unit();
             for (at, words) in reader.unit() {
-                let words: smallvec::SmallVec<[&[u8]; 16]> = words.collect();
+                let mut words: smallvec::SmallVec<[&[u8]; 16]> = words.collect();
+                // This server logs real names. Redis logs the new name of a renamed command.
+                let found = command::lookup(&words).or_else(|_| self.cx.resolve(&mut words));
                 let failed = |error| {
                     source.fault(
                         at,
                         format_args!("{:.64} failed: {}", words[0].escape_ascii().to_string(), text(&error)),
                     )
                 };
-                self.replay_command(Args(&words)).map_err(failed)?;
+                let command = found.map_err(|refusal| failed(refusal.error(&words)))?;
+                self.replay_command(command, Args(&words)).map_err(failed)?;
             }
             self.close_unit();
             self.make_progress(source, reader.offset());
         }
     }
 
-    fn replay_command(&mut self, args: Args) -> Result<(), Error> {
-        let command = command::lookup(&args).map_err(|refusal| refusal.error(&args))?;
+    fn replay_command(&mut self, command: &'static Command, args: Args) -> Result<(), Error> {
         if command.is(Flags::ADMIN | Flags::UNQUEUED) && !command.is(Flags::WRITE) {
             return Err(Error::new("this command has no place in a log"));
         }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::task::Waker;
 
 use super::{Batch, Engine, Request, Response, Status};
-use crate::client::{Doorbell, Peer};
+use crate::client::{Doorbell, Handle, Peer};
 use crate::clock::Clock;
 use crate::command::Context;
 use crate::config::Config;
@@ -29,10 +29,16 @@ impl TestEngine {
 
     /// Time also moves on by `step_us` whenever the engine looks, so that a script can overrun.
     pub fn with_config(config: Config, step_us: u64) -> Self {
+        Self::start(config, step_us).unwrap()
+    }
+
+    /// Fails as start-up would, if the users or the renamed commands are wrong.
+    pub fn start(config: Config, step_us: u64) -> Result<Self, String> {
         let now = Rc::new(Cell::new(0));
-        let engine =
+        let mut engine =
             Engine::new(config, Clock::manual(START_MS * 1000, now.clone(), step_us * 1000)).unwrap();
-        Self { engine, now, connections: BTreeMap::new() }
+        engine.with(|cx| cx.start_access_control())?;
+        Ok(Self { engine, now, connections: BTreeMap::new() })
     }
 
     pub fn advance_ms(&mut self, milliseconds: u64) {
@@ -102,16 +108,20 @@ impl TestEngine {
         self.feed(connection, b"")
     }
 
+    /// Opens a connection from an address. Any other comes from the loopback interface.
+    pub fn connect_from(&mut self, connection: &str, remote: &str) -> Handle {
+        let peer = Peer { remote: remote.into(), local: "127.0.0.1:6379".into(), descriptor: 8 };
+        let client = self.engine.connect(peer, Doorbell::new(Waker::noop().clone()));
+        self.connections.insert(connection.into(), Batch { client, ..Batch::default() });
+        client
+    }
+
     /// Sends raw bytes. If a script overruns the answer is empty, and [`Self::resume`] gives the real one.
     pub fn feed(&mut self, connection: &str, input: &[u8]) -> Answer {
-        let mut batch = self.connections.remove(connection).unwrap_or_else(|| {
-            let peer =
-                Peer { remote: "127.0.0.1:50000".into(), local: "127.0.0.1:6379".into(), descriptor: 8 };
-            Batch {
-                client: self.engine.connect(peer, Doorbell::new(Waker::noop().clone())),
-                ..Batch::default()
-            }
-        });
+        if !self.connections.contains_key(connection) {
+            self.connect_from(connection, "127.0.0.1:50000");
+        }
+        let mut batch = self.connections.remove(connection).expect("an open connection");
         batch.input.extend_from_slice(input);
         self.finish(connection, Request::Batch(batch))
     }

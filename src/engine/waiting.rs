@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::Executor;
 use crate::client::{Phase, Ticket, Wait, Waiter};
 use crate::collections::table::NEVER;
-use crate::command::{self, Args, Flags};
+use crate::command::{self, Args, Command, Error, Flags};
 use crate::resp::Reply;
 
 impl Executor<'_> {
@@ -52,7 +52,8 @@ impl Executor<'_> {
         let interrupted = self.switch_caller((client, db, reply));
 
         self.begin_unit();
-        let admitted = if command.is(Flags::WRITE) { self.cx.check_writable() } else { Ok(()) };
+        let admitted =
+            self.readmit(command, Args(&args)).inspect_err(|it| self.cx.count_rejection(Some(command), it));
         if let Err(error) = admitted.and_then(|()| self.perform(command, Args(&args))) {
             self.cx.reply.error(error.text());
         }
@@ -66,6 +67,12 @@ impl Executor<'_> {
             self.cx.waiters.rest(ticket, wait, &self.cx.db);
         }
         self.switch_caller(interrupted);
+    }
+
+    /// Checks what may have changed while a command waited.
+    fn readmit(&mut self, command: &Command, args: Args) -> Result<(), Error> {
+        self.cx.authorize(command, args)?;
+        if command.is(Flags::WRITE) { self.cx.check_writable() } else { Ok(()) }
     }
 
     /// Times waiters out, and removes the expired keys that others wait on. Returns how long until there is

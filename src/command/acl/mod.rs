@@ -1,41 +1,196 @@
 //! ACL, and the checks that every command passes.
 
+mod check;
+mod login;
+mod rename;
+mod secrets;
+mod setup;
+#[cfg(test)]
+mod tests;
+
+use std::rc::Rc;
+
+pub use secrets::redacted;
+
 use super::info::Report;
 use super::prelude::*;
+use super::row::CATEGORIES;
+use super::{Refusal, table};
+use crate::acl::{self, BadRule, DEFAULT, Fault, Reason, Selector, User};
+use crate::resp::Reply;
 
+#[rustfmt::skip]
 pub fn commands() -> Vec<Command> {
-    Vec::new()
+    const EVERY_NODE: &str = "request_policy:all_nodes response_policy:all_succeeded";
+    let (open, admin) = (NOSCRIPT | LOADING | STALE, NOSCRIPT | LOADING | STALE | ADMIN);
+    let row = |usage, arity, handler| Command::new(usage, arity, handler).since("6.0.0");
+    vec![
+        Command::container("acl").since("6.0.0").about("Manages users and their rights."),
+        row("acl|cat [category]", -2, cat).flags(open).about("Lists the categories, or the commands in one."),
+        row("acl|deluser username...", -3, deluser).flags(admin | FINAL).tips(EVERY_NODE)
+            .about("Removes users, and closes their connections."),
+        row("acl|dryrun username command [arg]...", -4, dryrun).flags(admin)
+            .since("7.0.0").about("Says whether a user may run a command, without running it."),
+        row("acl|genpass [#bits]", -2, genpass).flags(open).about("Makes a random password, of 256 bits or this many."),
+        row("acl|getuser username", 3, getuser).flags(admin).about("Describes a user."),
+        row("acl|list", 2, |cx, _| Ok(cx.reply.bulks(cx.acl.users.values().map(|user| user.line())))).flags(admin)
+            .about("Gives every user as a line of an ACL file."),
+        row("acl|load", 2, setup::load).flags(admin | FINAL).about("Replaces all users with those in the ACL file."),
+        row("acl|log [#count|RESET]", -2, log).flags(admin | FINAL).about("Gives the latest refusals, 10 or this many, or forgets them."),
+        row("acl|save", 2, setup::save).flags(admin | FINAL).tips(EVERY_NODE).about("Writes all users to the ACL file."),
+        row("acl|setuser username [rule]...", -3, setuser).flags(admin | FINAL).tips(EVERY_NODE)
+            .about("Creates or changes a user: by all of the rules, or by none."),
+        row("acl|users", 2, |cx, _| Ok(cx.reply.bulks(cx.acl.users.keys()))).flags(admin).about("Lists the names of the users."),
+        row("acl|whoami", 2, |cx, _| Ok(cx.reply.bulk(cx.clients[cx.caller].login.name()))).flags(open)
+            .about("Gives the name of this connection's user."),
+        Command::help("acl|help").since("6.0.0"),
+    ]
 }
 
 /// The counts of refusals in INFO stats.
-pub fn info(_: &Context, _: &mut Report) {}
-
-impl Context {
-    /// Sets up users and renamed commands from the settings. An error stops start-up.
-    pub fn start_access_control(&mut self) -> Result<(), String> {
-        Ok(())
+pub fn info(cx: &Context, report: &mut Report) {
+    for reason in Reason::ALL {
+        report.field(
+            format_args!("acl_access_denied_{}", reason.names().1),
+            cx.acl.log.totals[reason as usize],
+        );
     }
+}
 
-    /// Follows a change of the settings.
-    pub(super) fn apply_access_config(&mut self) {}
-
-    /// Gives a new connection its first user.
-    pub fn greet(&mut self, _client: crate::client::Handle) {}
-
-    /// Whether the caller may only log in.
-    #[inline]
-    pub fn needs_login(&self) -> bool {
-        false
+/// The argument of a subcommand that takes one at most.
+fn optional<'a>(args: Args<'a>) -> Result<Option<&'a [u8]>, Error> {
+    if args.len() > 3 {
+        let before = "ERR unknown subcommand or wrong number of arguments for '";
+        return Err(Error::quoting(before, args[1], "'. Try ACL HELP."));
     }
+    Ok(args.get(2).copied())
+}
 
-    /// Refuses, and logs, a script's command that its caller may not run.
-    #[inline]
-    pub fn authorize_for_script(&mut self, _command: &Command, _args: Args) -> Result<(), Error> {
-        Ok(())
-    }
+fn cat(cx: &mut Context, args: Args) -> Outcome {
+    let Some(name) = optional(args)? else { return Ok(cx.reply.bulks(CATEGORIES)) };
+    let members = cx.grammar().catalog.members(name);
+    let members = members.ok_or_else(|| Error::quoting("ERR Unknown category '", name, "'"))?;
+    Ok(cx.reply.bulks(members.map(|id| table::by_id(id).name)))
+}
 
-    /// Whether the caller may run this. Nothing is logged.
-    pub fn is_permitted(&self, _command: &Command, _args: Args) -> bool {
-        true
+fn setuser(cx: &mut Context, args: Args) -> Outcome {
+    let (name, grammar) = (args[2], cx.grammar());
+    if !acl::is_plain(name) {
+        return Err(Error::Fixed("ERR Usernames can't contain spaces or null characters"));
     }
+    let user = cx.acl.users.get(name).map_or_else(|| User::new(name, grammar), |user| User::clone(user));
+    let user = user.with_rules(args.rest(3), grammar).map_err(|BadRule { rule, fault }| {
+        let rule = rule.split(|&byte| byte == 0).next().unwrap_or_default();
+        if fault == Fault::OpenSelector {
+            Error::quoting("ERR Unmatched parenthesis in acl selector starting at '", rule, "'.")
+        } else {
+            Error::quoting("ERR Error in ACL SETUSER modifier '", rule, &format!("': {}", fault.text()))
+        }
+    })?;
+    cx.acl.users.insert(name.to_vec(), Rc::new(user));
+    cx.review_logins();
+    Ok(cx.reply.ok())
+}
+
+fn deluser(cx: &mut Context, args: Args) -> Outcome {
+    if args.rest(2).contains(&DEFAULT) {
+        return Err(Error::Fixed("ERR The 'default' user cannot be removed"));
+    }
+    let removed = args.rest(2).iter().filter_map(|&name| cx.acl.users.remove(name)).count();
+    cx.review_logins();
+    Ok(cx.reply.count(removed))
+}
+
+fn getuser(cx: &mut Context, args: Args) -> Outcome {
+    fn describe(reply: &mut Reply, selector: &Selector) {
+        let parts = [selector.commands.rules(), selector.key_rules(), selector.channel_rules()];
+        for (name, rules) in ["commands", "keys", "channels"].into_iter().zip(parts) {
+            reply.bulk(name);
+            reply.bulk(rules.join(&b' '));
+        }
+    }
+    let reply = &mut cx.reply;
+    let Some(user) = cx.acl.users.get(args[2]) else { return Ok(reply.null()) };
+    reply.map(6);
+    reply.bulk("flags");
+    reply.set(user.flags().len());
+    user.flags().iter().for_each(|flag| _ = reply.bulk(flag));
+    reply.bulk("passwords");
+    reply.bulks(user.digests());
+    describe(reply, &user.selectors[0]);
+    reply.bulk("selectors");
+    reply.array(user.selectors.len() - 1);
+    for selector in &user.selectors[1..] {
+        reply.map(3);
+        describe(reply, selector);
+    }
+    Ok(Replied)
+}
+
+fn dryrun(cx: &mut Context, args: Args) -> Outcome {
+    let user =
+        cx.acl.users.get(args[2]).ok_or_else(|| Error::quoting("ERR User '", args[2], "' not found"))?;
+    let mut words = args.rest(3).to_vec();
+    let command = cx.resolve(&mut words).map_err(|refusal| match refusal {
+        Refusal::Arity(command) => Error::arity(command.name),
+        _ => Error::quoting("ERR Command '", args[3], "' not found"),
+    })?;
+    Ok(match check::judge(user, command, Args(&words)) {
+        Ok(()) => cx.reply.ok(),
+        Err(objection) => cx.reply.bulk(objection.in_full(&user.name, command, Args(&words))),
+    })
+}
+
+fn genpass(cx: &mut Context, args: Args) -> Outcome {
+    let bits @ 1..=4096 = optional(args)?.map_or(Ok(256), super::args::int)? else {
+        return Err(Error::Fixed(
+            "ERR ACL GENPASS argument must be the number of bits for the output password, a positive number up to 4096",
+        ));
+    };
+    let mut bytes = vec![0; (bits as usize).div_ceil(8)];
+    getrandom::fill(&mut bytes).map_err(Error::new)?;
+    Ok(cx.reply.bulk(&hex::encode(bytes)[..(bits as usize).div_ceil(4)]))
+}
+
+fn log(cx: &mut Context, args: Args) -> Outcome {
+    let count = match optional(args)? {
+        None => 10,
+        Some(word) if word.eq_ignore_ascii_case(b"RESET") => {
+            cx.acl.log.entries.clear();
+            return Ok(cx.reply.ok());
+        }
+        Some(_) => args.int(2)?.try_into().unwrap_or(0),
+    };
+    let (entries, now, reply) =
+        (cx.acl.log.entries.iter().take(count), cx.clock.unix_us() / 1000, &mut cx.reply);
+    reply.array(entries.len());
+    for entry in entries {
+        let denial = &entry.denial;
+        reply.map(10);
+        reply.bulk("count");
+        reply.int(entry.count);
+        let texts = [
+            denial.reason.names().0.as_bytes(),
+            denial.place.name().as_bytes(),
+            &denial.object,
+            &denial.user,
+        ];
+        for (name, text) in ["reason", "context", "object", "username"].into_iter().zip(texts) {
+            reply.bulk(name);
+            reply.bulk(text);
+        }
+        reply.bulk("age-seconds");
+        reply.double((now - entry.updated) as f64 / 1000.0);
+        reply.bulk("client-info");
+        reply.bulk(&entry.client);
+        for (name, number) in [
+            ("entry-id", entry.id),
+            ("timestamp-created", entry.created),
+            ("timestamp-last-updated", entry.updated),
+        ] {
+            reply.bulk(name);
+            reply.int(number);
+        }
+    }
+    Ok(Replied)
 }

@@ -5,6 +5,8 @@ mod others;
 mod tests;
 mod tracking;
 
+pub use others::description;
+
 use super::prelude::*;
 use crate::client::{Identity, Replies};
 

@@ -1,7 +1,5 @@
 //! The CLIENT subcommands that list, end, wake and pause other connections.
 
-use std::fmt::Write;
-
 use super::by_id;
 use crate::client::{Client, Handle, Mode, Phase, Space};
 use crate::command::persistence::timeout;
@@ -48,39 +46,41 @@ fn flags(cx: &Context, handle: Handle) -> String {
     if flags.is_empty() { "N".into() } else { flags }
 }
 
+/// A client's line in CLIENT LIST.
+pub fn description(cx: &Context, handle: Handle) -> String {
+    let seconds_since = |then: u64| (cx.clock.last() - then) / 1_000_000_000;
+    let client = &cx.clients[handle];
+    let Client { id, peer, session, library_name, library_version, unread, .. } = client;
+    let [sub, psub, ssub] =
+        Space::ALL.map(|space| client.subscriptions.as_ref().map_or(0, |own| own.count(space)));
+    let queue = &session.transaction.queue;
+    let (multi, queued) = (if session.transaction.open { queue.len() as i64 } else { -1 }, queue.size());
+    let output = client.unsent + client.outbox.len();
+    format!(
+        "id={id} addr={} laddr={} fd={} name={} age={} idle={} flags={} db={} sub={sub} psub={psub} ssub={ssub} \
+         multi={multi} watch={} qbuf={unread} qbuf-free=0 argv-mem=0 multi-mem={queued} rbs=0 rbp=0 obl=0 oll=0 \
+         omem={output} tot-mem={} events={} cmd={} user={} redir={} resp={} lib-name={library_name} \
+         lib-ver={library_version}",
+        peer.remote,
+        peer.local,
+        peer.descriptor,
+        session.name,
+        seconds_since(client.connected_at),
+        seconds_since(client.active_at),
+        flags(cx, handle),
+        session.db,
+        client.watchlist.len(),
+        size_of::<Client>() + unread + queued + output,
+        if output > 0 { "rw" } else { "r" },
+        client.last_command.unwrap_or("NULL"),
+        String::from_utf8_lossy(client.login.name()),
+        client.redirect(),
+        if session.protocol == Protocol::Resp3 { 3 } else { 2 },
+    )
+}
+
 fn describe(cx: &mut Context, handles: &[Handle]) -> Outcome {
-    let (mut text, seconds_since) = (String::new(), |then: u64| (cx.clock.last() - then) / 1_000_000_000);
-    for &handle in handles {
-        let client = &cx.clients[handle];
-        let Client { id, peer, session, library_name, library_version, unread, .. } = client;
-        let [sub, psub, ssub] =
-            Space::ALL.map(|space| client.subscriptions.as_ref().map_or(0, |own| own.count(space)));
-        let queue = &session.transaction.queue;
-        let (multi, queued) = (if session.transaction.open { queue.len() as i64 } else { -1 }, queue.size());
-        let output = client.unsent + client.outbox.len();
-        // Writing to a string cannot fail.
-        let _ = writeln!(
-            text,
-            "id={id} addr={} laddr={} fd={} name={} age={} idle={} flags={} db={} sub={sub} psub={psub} ssub={ssub} \
-             multi={multi} watch={} qbuf={unread} qbuf-free=0 argv-mem=0 multi-mem={queued} rbs=0 rbp=0 obl=0 oll=0 \
-             omem={output} tot-mem={} events={} cmd={} user=default redir={} resp={} lib-name={library_name} \
-             lib-ver={library_version}",
-            peer.remote,
-            peer.local,
-            peer.descriptor,
-            session.name,
-            seconds_since(client.connected_at),
-            seconds_since(client.active_at),
-            flags(cx, handle),
-            session.db,
-            client.watchlist.len(),
-            size_of::<Client>() + unread + queued + output,
-            if output > 0 { "rw" } else { "r" },
-            client.last_command.unwrap_or("NULL"),
-            client.redirect(),
-            if session.protocol == Protocol::Resp3 { 3 } else { 2 },
-        );
-    }
+    let text: String = handles.iter().map(|&handle| description(cx, handle) + "\n").collect();
     Ok(cx.reply.verbatim(b"txt", text))
 }
 
@@ -132,7 +132,9 @@ pub fn kill(cx: &mut Context, args: Args) -> Outcome {
             b"TYPE" => filters.push(of_type(value)?),
             b"ADDR" => filters.push(Box::new(move |client| client.peer.remote.as_bytes() == value)),
             b"LADDR" => filters.push(Box::new(move |client| client.peer.local.as_bytes() == value)),
-            b"USER" if value == b"default" => {}
+            b"USER" if cx.acl.users.contains_key(value) => {
+                filters.push(Box::new(move |client| client.login.name() == value))
+            }
             b"USER" => return Err(Error::quoting("ERR No such user '", value, "'")),
             b"SKIPME" if value.eq_ignore_ascii_case(b"YES") => skips_caller = true,
             b"SKIPME" if value.eq_ignore_ascii_case(b"NO") => skips_caller = false,

@@ -19,4 +19,8 @@ settings! {
         pub renames: Vec<Directive>,
     }
     Any requirepass: String = "requirepass", Text, "";
+    Any protected_mode: bool = "protected-mode", YesNo, "yes";
+    Startup aclfile: String = "aclfile", Text, "";
+    Any acllog_max_len: usize = "acllog-max-len", Int(0, i64::MAX), "128";
+    Any starts_with_all_channels: bool = "acl-pubsub-default", Choice(&[("allchannels", true), ("resetchannels", false)]), "resetchannels";
 }
