@@ -27,7 +27,7 @@ fn the_estimate_is_cached_except_by_scripts() {
     db.run("EXPIRE k 9").is("1");
     db.run_as("watcher", "WATCH k").is("OK");
     db.run("PFADD k a").is("0");
-    db.run("EVAL_RO \"return redis.call('PFCOUNT', 'k')\" 0").is("3");
+    db.run("EVAL \"return redis.call('PFCOUNT', 'k')\" 0").is("3");
     db.feed("watcher", b"MULTI\r\nEXEC\r\n").is("OK []");
     db.run("PFCOUNT k").is("3");
     db.run("BITFIELD_RO k GET u8 #8 GET u8 #15").is("[3 0]");
