@@ -15,7 +15,7 @@ mod eviction;
 mod exec;
 mod limits;
 mod loading;
-mod metrics;
+pub mod metrics;
 mod prepared;
 #[cfg(test)]
 pub mod testing;
