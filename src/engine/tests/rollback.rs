@@ -121,7 +121,8 @@ fn every_command_that_is_not_about_data_has_been_judged() {
         slowlog|get slowlog|len latency|latest latency|history latency|graph latency|doctor latency|histogram \
         unwatch ping echo select time info flushdb flushall swapdb dbsize config|get client|id client|getname \
         eval evalsha fcall eval_ro evalsha_ro fcall_ro script|load script|exists script|kill function|list \
-        function|dump function|kill function|stats memory|usage memory|stats memory|doctor memory|purge memory|malloc-stats";
+        function|dump function|kill function|stats memory|usage memory|stats memory|doctor memory|purge memory|malloc-stats \
+        acl|cat acl|dryrun acl|genpass acl|getuser acl|list acl|users acl|whoami";
     for command in command::all() {
         let is_other = ["server", "connection", "scripting", "transactions", "pubsub"]
             .contains(&command.group.names().0);
