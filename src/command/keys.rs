@@ -27,6 +27,9 @@ pub mod usage {
     super::super::row::constants!(super::Usage: RO RW OW RM ACCESS UPDATE INSERT DELETE NOT_KEY VARIABLE_FLAGS);
 }
 
+/// The index and usage of each key of one call. The usual one or two take no allocation.
+pub type Located = smallvec::SmallVec<[(usize, Usage); 2]>;
+
 #[derive(Clone, Copy)]
 pub enum Begin {
     Index(usize),

@@ -1,6 +1,6 @@
 //! One row of the command table: all that dispatch, COMMAND and the table-driven tests know of a command.
 
-use super::keys::{Keys, Usage};
+use super::keys::{Keys, Located, Usage};
 use super::{Args, Context, Outcome, ScriptRequest};
 
 bitflags::bitflags! {
@@ -122,7 +122,7 @@ impl Group {
 pub type Handler = fn(&mut Context, Args) -> Outcome;
 
 /// Gives the index and usage of each key among arguments of the right arity.
-pub type KeyFinder = fn(Args) -> Vec<(usize, Usage)>;
+pub type KeyFinder = fn(Args) -> Located;
 
 #[derive(Clone, Copy)]
 pub enum Action {
@@ -254,11 +254,11 @@ impl Command {
     }
 
     /// The index and usage of each key in `args`, or `None` if they are malformed.
-    pub fn keys_in(&self, args: &[&[u8]]) -> Option<Vec<(usize, Usage)>> {
+    pub fn keys_in(&self, args: &[&[u8]]) -> Option<Located> {
         if let Some(finder) = self.key_finder {
             return Some(finder(Args(args)));
         }
-        let mut found = Vec::new();
+        let mut found = Located::new();
         for (keys, usage) in &self.keys {
             found.extend(keys.locate(args)?.map(|index| (index, *usage - Usage::VARIABLE_FLAGS)));
         }

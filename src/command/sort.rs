@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::ops::Range;
 
-use super::keys::Usage;
+use super::keys::Located;
 use super::prelude::*;
 use crate::collections::deque::End;
 use crate::keyspace::{Event, Keyspace};
@@ -28,7 +28,7 @@ pub fn commands() -> Vec<Command> {
 }
 
 /// The source and the last destination. The keys that patterns name are not known until the command runs.
-fn keys(args: Args) -> Vec<(usize, Usage)> {
+fn keys(args: Args) -> Located {
     let (mut destination, mut index) = (None, 2);
     while index + 1 < args.len() {
         index += match &*args.keyword(index) {

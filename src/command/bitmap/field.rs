@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::bit_offset;
 use crate::command::args::Keyword;
-use crate::command::keys::Usage;
+use crate::command::keys::Located;
 use crate::command::prelude::*;
 use crate::number::parse_int;
 use crate::value::Str;
@@ -123,9 +123,9 @@ fn written_len(steps: &Steps) -> Option<usize> {
     steps.iter().filter(|(_, step)| !matches!(step, Step::Get)).map(|(field, _)| field.bytes().end).max()
 }
 
-pub fn keys(args: Args) -> Vec<(usize, Usage)> {
+pub fn keys(args: Args) -> Located {
     let only_reads = parse(args, usize::MAX).is_ok_and(|steps| written_len(&steps).is_none());
-    vec![(1, if only_reads { RO | ACCESS } else { RW | ACCESS | UPDATE })]
+    smallvec::smallvec![(1, if only_reads { RO | ACCESS } else { RW | ACCESS | UPDATE })]
 }
 
 fn read_all(cx: &mut Context, key: &[u8], steps: &Steps) -> Outcome {

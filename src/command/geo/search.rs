@@ -4,7 +4,7 @@ use super::cell::Point;
 use super::shape::Shape;
 use super::{parse_point, parse_unit, reply_distance, reply_point};
 use crate::command::args::Options;
-use crate::command::keys::Usage;
+use crate::command::keys::Located;
 use crate::command::prelude::*;
 use crate::keyspace::Event;
 use crate::number::{Digits, parse_float};
@@ -241,7 +241,7 @@ pub fn search(cx: &mut Context, args: Args, form: Form) -> Outcome {
 }
 
 /// The keys of a GEORADIUS command whose options start at `index`. Only the last destination is written.
-pub fn radius_keys(args: Args, mut index: usize) -> Vec<(usize, Usage)> {
+pub fn radius_keys(args: Args, mut index: usize) -> Located {
     let mut destination = None;
     while index + 1 < args.len() {
         if let b"STORE" | b"STOREDIST" = &*args.keyword(index) {

@@ -42,7 +42,7 @@ pub fn commands() -> Vec<Command> {
             .flags(READONLY | BLOCKING).keys(Keys::after("STREAMS", 1).share(2), RO | ACCESS)
             .since("5.0.0").about("Reads the entries after an id in each stream, and can wait for one."),
         Command::new("xreadgroup GROUP group consumer [COUNT #count] [BLOCK #milliseconds] [CLAIM #min-idle-time] [NOACK] STREAMS @key... id...", -7, read::xreadgroup)
-            .flags(WRITE | BLOCKING).keys(Keys::after("STREAMS", 4).share(2), RO | ACCESS)
+            .flags(WRITE | BLOCKING).keys(Keys::after("STREAMS", 4).share(2), RO | ACCESS).finding_keys(read::group_keys)
             .since("5.0.0").about("Gives a consumer the group's next entries or its own pending ones, and can wait."),
         Command::new("xack @key group id...", -4, group::xack).flags(WRITE | FAST).key(1, RW | UPDATE)
             .since("5.0.0").about("Takes entries off a group's pending list."),

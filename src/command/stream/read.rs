@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use super::claim::Visit;
 use super::{no_key_or_group, parse, reply_id, reply_item, reply_items};
 use crate::client::{Wait, Wake};
+use crate::command::keys::Located;
 use crate::command::prelude::*;
 use crate::resp::Reply;
 use crate::value::stream::{Delivery, Id};
@@ -146,6 +147,12 @@ pub fn xread(cx: &mut Context, args: Args) -> Outcome {
         )
     };
     Ok(if served { Replied } else { request.wait(cx, Wake::Value(Kind::Stream), pin_ids) })
+}
+
+/// A group or a consumer may be called STREAMS, so a search for that word could miss the real keys.
+pub fn group_keys(args: Args) -> Located {
+    let count = Request::parse(args, true, 0).map_or(0, |request| request.keys.len());
+    (args.len() - 2 * count..).take(count).map(|index| (index, RO | ACCESS)).collect()
 }
 
 pub fn xreadgroup(cx: &mut Context, args: Args) -> Outcome {

@@ -4,7 +4,7 @@ use std::mem::discriminant;
 
 use crate::command::args::Options;
 use crate::command::expire::{TimeForm, expire_key, persist_key};
-use crate::command::keys::Usage;
+use crate::command::keys::Located;
 use crate::command::prelude::*;
 use crate::keyspace::Event;
 use crate::number::Digits;
@@ -256,7 +256,7 @@ fn compares(args: Args, index: usize) -> bool {
     matches!(&*args.keyword(index), b"IFEQ" | b"IFNE" | b"IFDEQ" | b"IFDNE")
 }
 
-pub fn set_keys(args: Args) -> Vec<(usize, Usage)> {
+pub fn set_keys(args: Args) -> Located {
     let usage = if args.rest(3).iter().any(|word| word.eq_ignore_ascii_case(b"GET")) {
         RW | ACCESS
     } else if (3..args.len()).any(|index| compares(args, index)) {
@@ -264,9 +264,12 @@ pub fn set_keys(args: Args) -> Vec<(usize, Usage)> {
     } else {
         OW
     };
-    vec![(1, usage | UPDATE)]
+    smallvec::smallvec![(1, usage | UPDATE)]
 }
 
-pub fn delex_keys(args: Args) -> Vec<(usize, Usage)> {
-    vec![(1, if (2..args.len()).any(|index| compares(args, index)) { RW | DELETE } else { RM | DELETE })]
+pub fn delex_keys(args: Args) -> Located {
+    smallvec::smallvec![(
+        1,
+        if (2..args.len()).any(|index| compares(args, index)) { RW | DELETE } else { RM | DELETE }
+    )]
 }
