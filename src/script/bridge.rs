@@ -121,8 +121,9 @@ impl<'a> Bridge<'a> {
 
     /// Leaves the command's reply in the context. An error has been counted.
     #[inline]
-    fn execute(&mut self, words: &[&[u8]]) -> Result<(), Error> {
-        let admitted = self.admit(words);
+    fn execute(&mut self, words: &mut [&[u8]]) -> Result<(), Error> {
+        let found = self.host.cx().resolve(words);
+        let admitted = self.admit(found);
         let cx = self.host.cx();
         match admitted {
             Ok(command) => {
@@ -148,8 +149,11 @@ impl<'a> Bridge<'a> {
     }
 
     #[inline]
-    fn admit(&self, words: &[&[u8]]) -> Result<&'static Command, (Option<&'static Command>, &'static str)> {
-        let command = command::lookup(words).map_err(|refusal| match refusal {
+    fn admit(
+        &self,
+        found: Result<&'static Command, Refusal>,
+    ) -> Result<&'static Command, (Option<&'static Command>, &'static str)> {
+        let command = found.map_err(|refusal| match refusal {
             Refusal::Arity(command) => {
                 (Some(command), "ERR Wrong number of args calling Redis command from script")
             }
@@ -250,7 +254,7 @@ fn check_first_write(cx: &Context, command: &Command, flags: Flags) -> Result<()
 }
 
 fn check_acl(cx: &Context, frame: &Frame) -> Result<usize, &'static str> {
-    match with_words(frame, |words| command::lookup(words).map(|it| cx.is_permitted(it, Args(words))))? {
+    match with_words(frame, |words| cx.resolve(words).map(|it| cx.is_permitted(it, Args(words))))? {
         Ok(is_permitted) => frame.push_bool(is_permitted),
         Err(Refusal::Arity(_)) => return Err("ERR Wrong number of args for redis.acl_check_cmd()"),
         Err(_) => return Err("ERR Invalid command passed to redis.acl_check_cmd()"),
@@ -265,7 +269,7 @@ fn sole_int(frame: &Frame) -> Option<i64> {
 
 /// Lends the native's arguments as the words of a command.
 #[inline]
-fn with_words<T>(frame: &Frame, use_words: impl FnOnce(&[&[u8]]) -> T) -> Result<T, &'static str> {
+fn with_words<T>(frame: &Frame, use_words: impl FnOnce(&mut [&[u8]]) -> T) -> Result<T, &'static str> {
     let arguments = 1..=frame.arg_count();
     if arguments.is_empty() {
         return Err("ERR Please specify at least one argument for this redis lib call");
@@ -284,7 +288,7 @@ fn with_words<T>(frame: &Frame, use_words: impl FnOnce(&[&[u8]]) -> T) -> Result
                 .ok_or("ERR Lua redis lib command arguments must be strings or integers")?,
         });
     }
-    Ok(use_words(&words))
+    Ok(use_words(&mut words))
 }
 
 /// A number in full precision. Zero has no sign, so that it is an integer to commands.

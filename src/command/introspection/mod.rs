@@ -22,7 +22,7 @@ pub fn commands() -> Vec<Command> {
             .since("2.8.13").about("Gives the arity, flags and keys of commands."),
         row("command|docs [command-name]...", -2, command_docs).tips(UNORDERED)
             .since("7.0.0").about("Gives the summary and arguments of commands."),
-        row("command|count", 2, |cx, _| Ok(cx.reply.count(top_level().count())))
+        row("command|count", 2, |cx, _| Ok(cx.reply.count(top_level(cx).count())))
             .since("2.8.13").about("Counts the commands."),
         row("command|list [FILTERBY <MODULE module-name|ACLCAT category|PATTERN pattern>]", -2, list).tips(UNORDERED)
             .since("7.0.0").about("Lists the names of commands and subcommands."),
@@ -34,22 +34,20 @@ pub fn commands() -> Vec<Command> {
     ]
 }
 
-fn top_level() -> impl Iterator<Item = &'static Command> {
-    table::all().iter().filter(|command| !command.name.contains('|'))
+fn top_level(cx: &Context) -> impl Iterator<Item = &'static Command> {
+    cx.offered_commands().filter(|command| !command.name.contains('|'))
 }
 
 /// The commands that the arguments name or, with no arguments, all.
-fn named(args: Args) -> Vec<Option<&'static Command>> {
+fn named(cx: &Context, args: Args) -> Vec<Option<&'static Command>> {
     if args.len() <= 2 {
-        return top_level().map(Some).collect();
+        return top_level(cx).map(Some).collect();
     }
-    let find =
-        |name: &&[u8]| table::all().iter().find(|command| command.name.as_bytes().eq_ignore_ascii_case(name));
-    args.rest(2).iter().map(find).collect()
+    args.rest(2).iter().map(|name| cx.command_called(name)).collect()
 }
 
 fn command_info(cx: &mut Context, args: Args) -> Outcome {
-    let commands = named(args);
+    let commands = named(cx, args);
     cx.reply.array(commands.len());
     for command in commands {
         match command {
@@ -61,7 +59,8 @@ fn command_info(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn command_docs(cx: &mut Context, args: Args) -> Outcome {
-    Ok(docs::describe_all(&mut cx.reply, &named(args).into_iter().flatten().collect::<Vec<_>>()))
+    let commands: Vec<_> = named(cx, args).into_iter().flatten().collect();
+    Ok(docs::describe_all(&mut cx.reply, &commands))
 }
 
 fn list(cx: &mut Context, args: Args) -> Outcome {
@@ -82,13 +81,14 @@ fn list(cx: &mut Context, args: Args) -> Outcome {
         }
         _ => return Err(Error::Syntax),
     };
-    Ok(cx.reply.bulks(table::all().iter().filter(|command| filter(command)).map(|command| command.name)))
+    let names: Vec<_> = cx.offered_commands().filter(|command| filter(command)).map(|it| it.name).collect();
+    Ok(cx.reply.bulks(names))
 }
 
-fn keys_of<'a>(args: &[&'a [u8]]) -> Result<Vec<(&'a [u8], Usage)>, Error> {
+fn keys_of<'a>(cx: &Context, args: &[&'a [u8]]) -> Result<Vec<(&'a [u8], Usage)>, Error> {
     const NO_KEYS: Error = Error::Fixed("ERR The command has no key arguments");
     let has_keys = |command: &Command| command.keys.iter().any(|(_, usage)| !usage.contains(NOT_KEY));
-    let command = match table::lookup(args) {
+    let command = match cx.resolve(&mut args.to_vec()) {
         Ok(command) if has_keys(command) => command,
         Err(Refusal::Arity(command)) if has_keys(command) => {
             return Err(Error::Fixed("ERR Invalid number of arguments specified for command"));
@@ -104,11 +104,12 @@ fn keys_of<'a>(args: &[&'a [u8]]) -> Result<Vec<(&'a [u8], Usage)>, Error> {
 }
 
 fn getkeys(cx: &mut Context, args: Args) -> Outcome {
-    Ok(cx.reply.bulks(keys_of(args.rest(2))?.into_iter().map(|(key, _)| key)))
+    let keys = keys_of(cx, args.rest(2))?;
+    Ok(cx.reply.bulks(keys.into_iter().map(|(key, _)| key)))
 }
 
 fn getkeysandflags(cx: &mut Context, args: Args) -> Outcome {
-    let keys = keys_of(args.rest(2))?;
+    let keys = keys_of(cx, args.rest(2))?;
     cx.reply.array(keys.len());
     for (key, usage) in keys {
         cx.reply.array(2);
