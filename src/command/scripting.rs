@@ -97,6 +97,14 @@ impl Context {
     }
 }
 
+impl Command {
+    /// Whether it writes, or may do something else that a replica must hear of.
+    #[inline]
+    pub fn has_effects(&self) -> bool {
+        self.is(WRITE) || matches!(self.name, "publish" | "spublish" | "pfcount")
+    }
+}
+
 impl Overrun {
     fn busy_error(&self) -> Error {
         Error::Fixed(match self.purpose {
@@ -139,6 +147,8 @@ pub fn commands() -> Vec<Command> {
             .since("2.6.0").about("Stops the running script. One that has written needs ROLLBACK, which undoes it."),
         row("script|stats [RESET]", -2, ScriptStats).flags(NOSCRIPT | FINAL).tips("nondeterministic_output request_policy:all_nodes response_policy:special")
             .since("7.4.0").about("Gives the calls, errors, rollbacks and times of each script and function, or clears them."),
+        Command::new("script|debug YES|SYNC|NO", 3, script_debug).flags(NOSCRIPT | FINAL)
+            .since("3.2.0").about("Has this connection's next EVAL run under the debugger. Only SYNC keeps its writes."),
         Command::help("script|help").since("5.0.0"),
 
         Command::container("function").since("7.0.0").about("Manages libraries of functions."),
@@ -162,6 +172,20 @@ pub fn commands() -> Vec<Command> {
     ]
 }
 
+/// SCRIPT DEBUG YES|SYNC|NO
+fn script_debug(cx: &mut Context, args: Args) -> Outcome {
+    if !cx.reply.bytes.is_empty() {
+        return Err(Error::Fixed("ERR SCRIPT DEBUG must be called outside a pipeline"));
+    }
+    cx.client().session.debug = match &*args.keyword(2) {
+        b"YES" => Some(DebugMode::Discard),
+        b"SYNC" => Some(DebugMode::Keep),
+        b"NO" => None,
+        _ => return Err(Error::Fixed("ERR Use SCRIPT DEBUG YES/SYNC/NO")),
+    };
+    Ok(cx.reply.ok())
+}
+
 /// SCRIPT KILL [ROLLBACK] and FUNCTION KILL [ROLLBACK]
 fn kill(cx: &mut Context, args: Args, purpose: Purpose) -> Outcome {
     let kill = match args.rest(2) {
@@ -171,7 +195,8 @@ fn kill(cx: &mut Context, args: Args, purpose: Purpose) -> Outcome {
     };
     let overrun =
         cx.scripting.overrun.as_mut().ok_or(Error::Fixed("NOTBUSY No scripts in execution right now."))?;
-    if overrun.wrote && kill == Kill::Plain || !overrun.can_undo {
+    let keeps_writes = overrun.wrote && cx.scripting.debugging != Some(DebugMode::Discard);
+    if keeps_writes && kill == Kill::Plain || !overrun.can_undo {
         let own = if overrun.purpose == Purpose::Scripts { "SCRIPT" } else { "FUNCTION" };
         let advice = if overrun.can_undo {
             "stops it and undoes its writes"

@@ -16,10 +16,16 @@ pub struct Session {
     mode: DebugMode,
     /// The EVAL, until it has started.
     command: Option<Vec<Vec<u8>>>,
-    pub input: VecDeque<Vec<Vec<u8>>>,
+    input: VecDeque<Vec<Vec<u8>>>,
+    /// The memory that `input` takes.
+    input_size: usize,
 }
 
-pub fn owned(args: &[&[u8]]) -> Vec<Vec<u8>> {
+fn size(words: &[Vec<u8>]) -> usize {
+    size_of_val(words) + words.iter().map(Vec::len).sum::<usize>()
+}
+
+fn owned(args: &[&[u8]]) -> Vec<Vec<u8>> {
     args.iter().map(|word| word.to_vec()).collect()
 }
 
@@ -32,6 +38,7 @@ impl Executor<'_> {
             mode,
             command: Some(owned(&args)),
             input: VecDeque::new(),
+            input_size: 0,
         });
         self.alarm_bell.iter().for_each(|bell| bell.ring());
     }
@@ -39,8 +46,14 @@ impl Executor<'_> {
     #[cold]
     pub(super) fn pass_to_debugger(&mut self, args: Args) {
         let caller = self.cx.caller;
-        for session in self.debuggers.iter_mut().filter(|session| session.client == caller) {
-            session.input.push_back(owned(&args));
+        let Some(session) = self.debuggers.iter_mut().find(|session| session.client == caller) else {
+            return;
+        };
+        let words = owned(&args);
+        session.input_size += size(&words);
+        session.input.push_back(words);
+        if session.input_size > self.cx.config.client_query_buffer_limit {
+            self.cx.client().phase = Phase::Killed;
         }
     }
 
@@ -69,7 +82,9 @@ impl Executor<'_> {
             self.close_unit();
             let (_, _, reply) = self.switch_caller(interrupted);
             self.cx.clients[client].deliver(&reply.bytes);
-            self.cx.clients[client].phase = Phase::Closing;
+            if !self.cx.clients[client].is_leaving() {
+                self.cx.clients[client].phase = Phase::Closing;
+            }
             self.debuggers.pop_front();
             self.reap_departed();
             self.commit();
@@ -89,7 +104,9 @@ impl Executor<'_> {
             if is_killed || has_left || self.cx.clock.read() >= give_up_at {
                 return None;
             }
-            if let Some(words) = self.debuggers.front_mut()?.input.pop_front() {
+            let session = self.debuggers.front_mut()?;
+            if let Some(words) = session.input.pop_front() {
+                session.input_size -= size(&words);
                 return Some(words);
             }
             self.suspend(Response::Paused);

@@ -61,15 +61,15 @@ pub fn push_runtime_api(frame: &mut Frame, purpose: Purpose) {
     frame.set_native(-1, "error_reply", error_reply);
     frame.set_native(-1, "status_reply", status_reply);
     if purpose == Purpose::Scripts {
-        // Effects are always what is replicated, and the other two act only in a debugging session.
-        frame.set_native(-1, "replicate_commands", |frame| answer(frame, true));
-        frame.set_native(-1, "breakpoint", |frame| answer(frame, false));
-        frame.set_native(-1, "debug", |_| Ok(0));
+        frame.set_native(-1, "replicate_commands", replicate_commands);
+        frame.set_native(-1, "breakpoint", |frame| frame.ask(Service::Breakpoint));
+        frame.set_native(-1, "debug", |frame| frame.ask(Service::Debug));
     }
 }
 
-fn answer(frame: &Frame, value: bool) -> Return {
-    frame.push_bool(value);
+/// Effects are always what is replicated.
+fn replicate_commands(frame: &mut Frame) -> Return {
+    frame.push_bool(true);
     Ok(1)
 }
 

@@ -23,8 +23,8 @@ use crate::resp::Protocol;
 const TURN_NS: u64 = 500_000;
 
 pub struct Bridge<'a> {
-    host: &'a mut dyn Host,
-    fixtures: &'a Fixtures,
+    pub host: &'a mut dyn Host,
+    pub fixtures: &'a Fixtures,
     call: &'a Invocation<'a>,
     /// The protocol of the replies that the script sees.
     protocol: &'a Cell<Protocol>,
@@ -34,7 +34,8 @@ pub struct Bridge<'a> {
     /// The reading at which `script-timeout` passes.
     deadline: u64,
     undo: Undo,
-    commands: u64,
+    /// How many commands have been admitted.
+    pub commands: u64,
 }
 
 impl<'a> Bridge<'a> {
@@ -67,18 +68,38 @@ impl<'a> Bridge<'a> {
         (self.undo, self.commands)
     }
 
-    /// Shows the script to other clients, lets them have a turn, and sees whether one of them ended it.
+    /// Lets other clients have a turn, and sees whether one of them ended the script.
     #[cold]
     fn serve_others(&mut self) -> Result<(), Abort> {
+        if self.host.cx().scripting.overrun.is_none() {
+            tracing::warn!("{} is still running past busy-reply-threshold", self.call.name.escape_ascii());
+        }
+        self.show_to_others();
+        self.host.serve_others();
+        self.end_turn()
+    }
+
+    /// Serves other clients until the debugger has a command. The wait does not count against `script-timeout`.
+    pub fn await_debugger(&mut self) -> Result<Vec<Vec<u8>>, Abort> {
+        self.show_to_others();
+        let stopped_at = self.host.cx().clock.read();
+        let words = self.host.await_debugger();
+        self.end_turn()?;
+        self.deadline = self.deadline.saturating_add(self.host.cx().clock.last() - stopped_at);
+        words.ok_or(Abort::Abandoned)
+    }
+
+    fn show_to_others(&mut self) {
         let (call, started, can_undo) = (self.call, self.started, self.undo.is_possible(self.host.cx()));
         let overrun = self.host.cx().scripting.overrun.get_or_insert_with(|| {
-            tracing::warn!("{} is still running past busy-reply-threshold", call.name.escape_ascii());
             let command = call.command.iter().map(|word| word.to_vec()).collect();
             let (purpose, name) = (call.purpose, call.name.to_vec());
             Box::new(Overrun { purpose, name, command, started, wrote: false, can_undo, kill: None })
         });
         (overrun.wrote, overrun.can_undo) = (self.undo.wrote, can_undo);
-        self.host.serve_others();
+    }
+
+    fn end_turn(&mut self) -> Result<(), Abort> {
         let cx = self.host.cx();
         self.next_turn = cx.clock.read() + TURN_NS;
         match cx.scripting.overrun.as_ref().and_then(|overrun| overrun.kill) {
@@ -88,10 +109,14 @@ impl<'a> Bridge<'a> {
         }
     }
 
-    /// `redis.call` and `redis.pcall`, which differ only in how they hand over an error.
-    #[inline]
-    fn call(&mut self, frame: &mut Frame, protected: bool) -> Return {
-        let outcome = with_words(frame, |words| self.execute(words));
+    /// Ends `redis.call` and `redis.pcall`, which differ only in how they hand over an error.
+    #[inline(always)]
+    pub fn hand_over(
+        &mut self,
+        frame: &mut Frame,
+        outcome: Result<Result<(), Error>, &str>,
+        protected: bool,
+    ) -> Return {
         let cx = self.host.cx();
         // Each command reads the clock anyway, so even a few slow ones notice an overrun.
         if cx.clock.last() >= self.next_turn.min(self.deadline) {
@@ -120,8 +145,8 @@ impl<'a> Bridge<'a> {
     }
 
     /// Leaves the command's reply in the context. An error has been counted.
-    #[inline]
-    fn execute(&mut self, words: &mut [&[u8]]) -> Result<(), Error> {
+    #[inline(always)]
+    pub fn execute(&mut self, words: &mut [&[u8]]) -> Result<(), Error> {
         let found = self.host.cx().resolve(words);
         let admitted = self.admit(found);
         let cx = self.host.cx();
@@ -162,9 +187,7 @@ impl<'a> Bridge<'a> {
         if command.is(command::Flags::NOSCRIPT) {
             return Err((Some(command), "ERR This Redis command is not allowed from script"));
         }
-        if command.is(command::Flags::WRITE)
-            && (self.call.read_only || self.call.flags.contains(Flags::NO_WRITES))
-        {
+        if (self.call.read_only || self.call.flags.contains(Flags::NO_WRITES)) && command.has_effects() {
             return Err((Some(command), "ERR Write commands are not allowed from read-only scripts."));
         }
         if command.is(command::Flags::FINAL) && self.undo.is_asked {
@@ -227,7 +250,14 @@ impl Supervisor for Bridge<'_> {
     fn serve(&mut self, service: Service, frame: &mut Frame) -> Return {
         let result = match service {
             Service::Call | Service::ProtectedCall => {
-                return self.call(frame, service == Service::ProtectedCall);
+                let outcome = with_words(frame, |words| self.execute(words));
+                return self.hand_over(frame, outcome, service == Service::ProtectedCall);
+            }
+            // These act only under the debugger.
+            Service::Debug | Service::Line => Ok(0),
+            Service::Breakpoint => {
+                frame.push_bool(false);
+                Ok(1)
             }
             Service::SetProtocol => self.set_protocol(frame),
             Service::SetReplication => self.set_replication(frame),
@@ -269,7 +299,7 @@ fn sole_int(frame: &Frame) -> Option<i64> {
 
 /// Lends the native's arguments as the words of a command.
 #[inline]
-fn with_words<T>(frame: &Frame, use_words: impl FnOnce(&mut [&[u8]]) -> T) -> Result<T, &'static str> {
+pub fn with_words<T>(frame: &Frame, use_words: impl FnOnce(&mut [&[u8]]) -> T) -> Result<T, &'static str> {
     let arguments = 1..=frame.arg_count();
     if arguments.is_empty() {
         return Err("ERR Please specify at least one argument for this redis lib call");

@@ -26,9 +26,9 @@ pub fn install(frame: &mut Frame) {
     frame.get_field(GLOBALS, "table");
     frame.set_native(-1, "insert", insert);
     frame.set_native(-1, "remove", remove);
-    frame.wrap_native(-1, "foreach", read_through);
-    frame.wrap_native(-1, "foreachi", walk_array);
-    frame.wrap_native(-1, "sort", walk_array);
+    frame.wrap_native(-1, "foreach", foreach);
+    frame.wrap_native(-1, "foreachi", foreachi);
+    frame.wrap_native(-1, "sort", sort);
 
     frame.get_field(GLOBALS, "coroutine");
     frame.set_native(-1, "resume", resume);
@@ -168,13 +168,25 @@ fn remove(frame: &mut Frame) -> Return {
     Ok(1)
 }
 
-/// These run to their end in C. A sparse table can claim a length of billions, so the length must be one that
+/// Its callback may be a native, even itself, and then the hook never gets a turn.
+fn foreach(frame: &mut Frame) -> Return {
+    frame.arg_table(1)?;
+    frame.charge_walk(1)?;
+    read_through(frame)
+}
+
+/// This runs to its end in C. A sparse table can claim a length of billions, so the length must be one that
 /// could fit in memory.
-fn walk_array(frame: &mut Frame) -> Return {
+fn foreachi(frame: &mut Frame) -> Return {
     let length = length(frame)? as usize;
     frame.afford(length * 8)?;
     frame.charge(length * 64)?;
     frame.delegate()
+}
+
+fn sort(frame: &mut Frame) -> Return {
+    let length = length(frame)?;
+    if frame.is_lua_function(2) { frame.delegate() } else { super::sort::sort(frame, length) }
 }
 
 fn nil_and_error(frame: &mut Frame) -> Return {

@@ -13,9 +13,13 @@ use super::api::{Sha, sha1_hex};
 use super::failure::Failure;
 use super::flags::{Flags, read_script_header};
 use super::lua::{Ref, Unsupervised};
+use super::run::Invocation;
 use super::sandbox::{Purpose, Sandbox};
 use super::stats::ScriptStats;
+use crate::command::Args;
 
+/// What Lua calls the source of every script.
+pub const SOURCE_NAME: &str = "@user_script";
 const MAX_UNPINNED: usize = 500;
 
 pub struct Script {
@@ -26,6 +30,22 @@ pub struct Script {
     source: Rc<[u8]>,
     is_pinned: bool,
     last_use: u64,
+}
+
+impl Script {
+    #[inline]
+    pub fn invocation<'a>(&'a self, args: Args<'a>, key_count: usize, read_only: bool) -> Invocation<'a> {
+        Invocation {
+            purpose: Purpose::Scripts,
+            name: &self.sha,
+            function: self.function,
+            flags: self.flags,
+            stats: &self.stats,
+            read_only,
+            command: args.0,
+            key_count,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -93,7 +113,7 @@ impl Cache {
         let (flags, code) = read_script_header(source).map_err(Failure::new)?;
         let Sandbox { lua, fixtures } = &mut self.sandbox;
         let function = lua.enter(&mut Unsupervised, memory_limit, |frame| {
-            if fixtures.compile(frame, code, "@user_script").is_err() {
+            if fixtures.compile(frame, code, SOURCE_NAME).is_err() {
                 let problem = frame.bytes(-1).unwrap_or_default();
                 return Err(Failure::new([b"ERR Error compiling script (new function): ", problem].concat()));
             }

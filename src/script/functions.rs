@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::failure::Failure;
 use super::flags::read_library_header;
-use super::loader::{self, Function};
+use super::loader::{self, Allowance, Function};
 use super::sandbox::{Purpose, Sandbox};
 use crate::glob;
 use crate::resp::{Replied, Reply};
@@ -73,13 +73,13 @@ impl Functions {
     }
 
     /// Returns the library's name.
-    pub fn load(&mut self, source: &[u8], replace: bool, memory_limit: usize) -> Result<Vec<u8>, Failure> {
+    pub fn load(&mut self, source: &[u8], replace: bool, allowance: Allowance) -> Result<Vec<u8>, Failure> {
         let (name, code) = read_library_header(source).map_err(Failure::new)?;
         let old = self.libraries.get(&name);
         if old.is_some() && !replace {
             return Err(Failure::new([b"ERR Library '", &name[..], b"' already exists"].concat()));
         }
-        let registered = loader::load(&mut self.sandbox, code, memory_limit)?;
+        let registered = loader::load(&mut self.sandbox, code, allowance)?;
         let is_taken = |key: &Vec<u8>| {
             self.functions.contains_key(key) && old.is_none_or(|old| old.members.binary_search(key).is_err())
         };
@@ -100,10 +100,10 @@ impl Functions {
         &mut self,
         sources: &[Vec<u8>],
         policy: Policy,
-        memory_limit: usize,
+        allowance: Allowance,
     ) -> Result<(), Failure> {
         let load_all =
-            |into: &mut Self| sources.iter().try_for_each(|it| into.load(it, false, memory_limit).map(drop));
+            |into: &mut Self| sources.iter().try_for_each(|it| into.load(it, false, allowance).map(drop));
         if policy == Policy::Flush {
             let mut fresh = Self::default();
             return load_all(&mut fresh).map(|()| *self = fresh);

@@ -9,9 +9,26 @@ use super::flags::{BAD_NAME, Flags, is_valid_name};
 use super::lua::{Abort, Cursor, Frame, Index, Kind, Ref, Return, Service, Supervisor, Unsupervised};
 use super::sandbox::Sandbox;
 use super::stats::ScriptStats;
+use crate::command::Context;
 
 /// Loading cannot be killed and serves nobody meanwhile, so it gets little time.
 const TIME_LIMIT: Duration = Duration::from_millis(500);
+/// A library that once made it in time must not keep the server from starting on a slower day.
+const TIME_LIMIT_FROM_FILE: Duration = Duration::from_secs(60);
+
+/// What loading one library may take.
+#[derive(Clone, Copy)]
+pub struct Allowance {
+    time: Duration,
+    memory: usize,
+}
+
+impl Allowance {
+    pub fn new(cx: &Context) -> Self {
+        let time = if cx.persistence.loading.is_some() { TIME_LIMIT_FROM_FILE } else { TIME_LIMIT };
+        Self { time, memory: super::memory_limit(cx) }
+    }
+}
 
 pub struct Function {
     pub name: Vec<u8>,
@@ -27,12 +44,17 @@ pub type Registered = BTreeMap<Vec<u8>, Function>;
 struct Loader {
     deadline: Instant,
     functions: Registered,
+    /// The bytes of names and descriptions that have been copied out of Lua.
+    copied: usize,
 }
 
-pub fn load(sandbox: &mut Sandbox, code: &[u8], memory_limit: usize) -> Result<Registered, Failure> {
-    let mut loader = Loader { deadline: Instant::now() + TIME_LIMIT, functions: Registered::new() };
+pub fn load(sandbox: &mut Sandbox, code: &[u8], allowance: Allowance) -> Result<Registered, Failure> {
+    let mut loader =
+        Loader { deadline: Instant::now() + allowance.time, functions: Registered::new(), copied: 0 };
     let Sandbox { lua, fixtures } = sandbox;
-    let loaded = lua.enter(&mut loader, memory_limit, |frame| {
+    let loaded = lua.enter(&mut loader, allowance.memory, |frame| {
+        // About half of what a load allocates is garbage, which would otherwise wait for the heap to double.
+        frame.advance_collector();
         fixtures.while_loading(frame, |frame| {
             if fixtures.compile(frame, code, "@user_function").is_err() {
                 return Err([b"ERR Error compiling function: ", frame.bytes(-1).unwrap_or_default()].concat());
@@ -73,7 +95,8 @@ impl Supervisor for Loader {
         if service != Service::RegisterFunction {
             return Unsupervised.serve(service, frame);
         }
-        self.register(frame).map(|()| 0).map_err(|text| raise(frame, text))
+        self.register(frame).map_err(|text| raise(frame, text))?;
+        frame.afford(self.copied).map(|()| 0)
     }
 }
 
@@ -102,7 +125,9 @@ impl Loader {
         if self.functions.contains_key(&key) {
             return Err("ERR Function already exists in the library");
         }
-        frame.spend(name.len() + description.as_ref().map_or(0, Vec::len));
+        let size = name.len() + key.len() + description.as_ref().map_or(0, Vec::len);
+        self.copied += size;
+        frame.spend(size);
         frame.push_copy(callback);
         self.functions.insert(
             key,

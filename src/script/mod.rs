@@ -2,12 +2,13 @@
 //!
 //! [`lua`] is the interpreter behind a safe interface, and [`sandbox`] the world that scripts see in it.
 //! [`cache`] and [`functions`] hold compiled code. [`run`] takes one call from arguments to reply, and
-//! [`bridge`] answers the commands that it makes on the way.
+//! [`bridge`] answers the commands that it makes on the way. [`debugger`] runs a script line by line.
 
 mod api;
 mod bridge;
 mod builtins;
 mod cache;
+mod debugger;
 mod failure;
 mod flags;
 mod functions;
@@ -18,6 +19,7 @@ mod lua;
 mod random;
 mod run;
 mod sandbox;
+mod sort;
 mod stats;
 #[cfg(test)]
 mod testing;
@@ -29,9 +31,10 @@ mod undo;
 
 use std::cell::RefCell;
 
-use cache::{Cache, ScriptId};
+use cache::Cache;
 use failure::Failure;
 use functions::{Functions, Policy};
+use loader::Allowance;
 use run::Invocation;
 use sandbox::Purpose;
 pub use stats::ScriptStats;
@@ -114,7 +117,7 @@ impl Scripts {
     /// Adds a library from a file, with no effects.
     pub fn restore_library(&mut self, cx: &mut Context, source: &[u8]) -> Result<(), Error> {
         let loaded =
-            self.functions.get_or_insert_with(Functions::default).load(source, false, memory_limit(cx));
+            self.functions.get_or_insert_with(Functions::default).load(source, false, Allowance::new(cx));
         self.take_census(cx);
         Ok(loaded.map(drop)?)
     }
@@ -140,6 +143,9 @@ impl Scripts {
 
     /// EVAL script numkeys [key]... [arg]...
     fn eval(&mut self, host: &mut dyn Host, args: Args, read_only: bool) -> Outcome {
+        if host.cx().client().session.debug.is_some() {
+            return debugger::eval(host, args, read_only);
+        }
         let key_count = key_count(args, args.int(2)?)?;
         let (cx, cache) = (host.cx(), self.cache.get_or_insert_with(Cache::default));
         let id = match cache.find_source(args[1]) {
@@ -150,7 +156,8 @@ impl Scripts {
                 id
             }
         };
-        run_script(host, cache, &mut self.scratch, id, args, key_count, read_only)
+        let (script, sandbox) = cache.open(id);
+        run::run(host, sandbox, &mut self.scratch, &script.invocation(args, key_count, read_only), None)
     }
 
     /// EVALSHA sha1 numkeys [key]... [arg]...
@@ -158,10 +165,14 @@ impl Scripts {
         if args[1].len() != size_of::<api::Sha>() {
             return Err(NO_SCRIPT);
         }
+        if host.cx().client().session.debug.is_some() {
+            return Err(Error::Fixed("ERR Please use EVAL instead of EVALSHA for debugging"));
+        }
         let key_count = key_count(args, args.int(2)?)?;
         let cache = self.cache.as_mut().ok_or(NO_SCRIPT)?;
         let id = cache.find_sha(args[1]).ok_or(NO_SCRIPT)?;
-        run_script(host, cache, &mut self.scratch, id, args, key_count, read_only)
+        let (script, sandbox) = cache.open(id);
+        run::run(host, sandbox, &mut self.scratch, &script.invocation(args, key_count, read_only), None)
     }
 
     /// FCALL function numkeys [key]... [arg]...
@@ -181,7 +192,7 @@ impl Scripts {
                 args.int(2).map_err(|_| Error::Fixed("ERR Bad number of keys provided"))?,
             )?,
         };
-        run::run(host, sandbox, &mut self.scratch, &call)
+        run::run(host, sandbox, &mut self.scratch, &call, None)
     }
 
     /// SCRIPT LOAD script
@@ -246,7 +257,7 @@ impl Scripts {
             return Err(Error::quoting("ERR Unknown option given: ", option, ""));
         }
         let functions = self.functions.get_or_insert_with(Functions::default);
-        let name = functions.load(source, !options.is_empty(), memory_limit(cx))?;
+        let name = functions.load(source, !options.is_empty(), Allowance::new(cx))?;
         cx.db.unit.changes += 1;
         Ok(cx.reply.bulk(name))
     }
@@ -310,7 +321,11 @@ impl Scripts {
         };
         let payload = Payload::verify(args[2]).map_err(Error::Fixed)?;
         let sources = payload.libraries().map_err(Error::Fixed)?;
-        self.functions.get_or_insert_with(Functions::default).restore(&sources, policy, memory_limit(cx))?;
+        self.functions.get_or_insert_with(Functions::default).restore(
+            &sources,
+            policy,
+            Allowance::new(cx),
+        )?;
         cx.db.unit.changes += 1;
         Ok(cx.reply.ok())
     }
@@ -319,31 +334,6 @@ impl Scripts {
 fn too_many_arguments(args: Args) -> Error {
     let before = "ERR unknown subcommand or wrong number of arguments for '";
     Error::quoting(before, args[1], "'. Try FUNCTION HELP.")
-}
-
-#[inline]
-fn run_script(
-    host: &mut dyn Host,
-    cache: &mut Cache,
-    scratch: &mut Reply,
-    id: ScriptId,
-    args: Args,
-    key_count: usize,
-    read_only: bool,
-) -> Outcome {
-    let (script, sandbox) = cache.open(id);
-    let (name, function, flags) = (&script.sha, script.function, script.flags);
-    let call = Invocation {
-        purpose: Purpose::Scripts,
-        name,
-        function,
-        flags,
-        stats: &script.stats,
-        read_only,
-        command: args.0,
-        key_count,
-    };
-    run::run(host, sandbox, scratch, &call)
 }
 
 impl From<Failure> for Error {

@@ -8,9 +8,10 @@ use std::mem;
 
 use super::Host;
 use super::bridge::Bridge;
+use super::debugger::{Console, Debugger};
 use super::failure::{Failure, OUT_OF_MEMORY};
 use super::flags::Flags;
-use super::lua::{Abort, Frame, Raise, Ref};
+use super::lua::{Abort, Frame, Lua, Raise, Ref, Supervisor, Unsupervised};
 use super::random;
 use super::sandbox::{Fixtures, Purpose, Sandbox};
 use super::stats::ScriptStats;
@@ -21,6 +22,8 @@ use crate::resp::{Protocol, Replied, Reply};
 
 /// A scratch reply that has grown past this is not kept for the next run.
 const KEPT_SCRATCH: usize = 64 * 1024;
+/// A run that doubles the heap and adds this much besides is followed by a collection.
+const KEPT_GARBAGE: usize = 8 << 20;
 
 pub struct Invocation<'a> {
     pub purpose: Purpose,
@@ -36,8 +39,15 @@ pub struct Invocation<'a> {
     pub key_count: usize,
 }
 
+/// With a console, the script runs under the debugger.
 #[inline]
-pub fn run(host: &mut dyn Host, sandbox: &mut Sandbox, scratch: &mut Reply, call: &Invocation) -> Outcome {
+pub fn run(
+    host: &mut dyn Host,
+    sandbox: &mut Sandbox,
+    scratch: &mut Reply,
+    call: &Invocation,
+    console: Option<&mut Console>,
+) -> Outcome {
     if call.read_only && !call.flags.intersects(Flags::NO_WRITES | Flags::UNDECLARED) {
         return Err(Error::Fixed("ERR Can not execute a script with write flag using *_ro command."));
     }
@@ -50,17 +60,29 @@ pub fn run(host: &mut dyn Host, sandbox: &mut Sandbox, scratch: &mut Reply, call
     let reply = &mut *scratch;
 
     let Sandbox { lua, fixtures } = sandbox;
-    let protocol = Cell::new(Protocol::Resp2);
+    let (protocol, heap_before) = (Cell::new(Protocol::Resp2), lua.heap_size());
     let mut bridge = Bridge::new(host, fixtures, call, &protocol);
-    let result = lua.enter(&mut bridge, memory_limit, |frame| {
+    let mut debugger;
+    let supervisor: &mut dyn Supervisor = match console {
+        None => &mut bridge,
+        Some(console) => {
+            debugger = Debugger::new(&mut bridge, console);
+            &mut debugger
+        }
+    };
+    let mut inner_errors = Vec::new();
+    let result = lua.enter(supervisor, memory_limit, |frame| {
         let returned = execute(frame, fixtures, call);
-        let writer = Writer::new(reply, fixtures, protocol.get() == Protocol::Resp3);
+        let writer = Writer::new(reply, &mut inner_errors, fixtures, protocol.get() == Protocol::Resp3);
         match returned.and_then(|()| writer.write(frame)) {
             Ok(error) => error.map_or(Ok(()), |failure| Err((failure, None))),
             Err(_) => Err((explain(frame, fixtures, call), frame.aborted())),
         }
     });
     let (undo, commands) = bridge.finish();
+    if lua.heap_size() > heap_before * 2 + KEPT_GARBAGE {
+        clear_up(lua, fixtures);
+    }
 
     let cx = host.cx();
     mem::swap(&mut cx.reply, scratch);
@@ -70,9 +92,9 @@ pub fn run(host: &mut dyn Host, sandbox: &mut Sandbox, scratch: &mut Reply, call
     }
 
     let must_undo = match &result {
-        Ok(()) => false,
+        Ok(()) => undo.is_rehearsal,
         // A plain kill leaves what the script has published, as in Redis.
-        Err((_, None | Some(Abort::Killed))) => undo.is_asked,
+        Err((_, None | Some(Abort::Killed | Abort::Stopped))) => undo.is_asked,
         Err(_) => true,
     };
     let is_undone = undo.finish(cx, must_undo);
@@ -80,7 +102,8 @@ pub fn run(host: &mut dyn Host, sandbox: &mut Sandbox, scratch: &mut Reply, call
     stats.record(cx.clock.read() - started);
     stats.commands += commands;
     match result {
-        Ok(()) => Ok(Replied),
+        Ok(()) if inner_errors.is_empty() => Ok(Replied),
+        Ok(()) => Ok(count_inner_errors(cx, call, &inner_errors)),
         Err((_, Some(Abort::Retry(timeout)))) => {
             stats.retries += 1;
             Ok(wait_for_keys(cx, call, timeout))
@@ -92,6 +115,16 @@ pub fn run(host: &mut dyn Host, sandbox: &mut Sandbox, scratch: &mut Reply, call
             Err(failure.into())
         }
     }
+}
+
+/// As in Redis, an error anywhere in the reply makes the call a failed one in the statistics.
+#[cold]
+fn count_inner_errors(cx: &mut Context, call: &Invocation, errors: &[Failure]) -> Replied {
+    errors.iter().filter(|error| !error.counted).for_each(|error| cx.stats.count_error(&error.text));
+    if let Ok(command) = crate::command::lookup(call.command) {
+        cx.stats.commands[command.id].failed += 1;
+    }
+    Replied
 }
 
 #[cold]
@@ -138,23 +171,40 @@ fn push_strings(frame: &mut Frame, strings: &[&[u8]]) {
     }
 }
 
+/// What the script hoarded in KEYS or ARGV would otherwise stay until the next run.
+fn forget_arguments(frame: &mut Frame, fixtures: &Fixtures) {
+    frame.push_ref(fixtures.globals);
+    for name in [fixtures.keys_name, fixtures.arguments_name] {
+        frame.push_ref(name);
+        frame.push_nil();
+        frame.set(-3);
+    }
+}
+
+/// The collector works only as scripts allocate, so one large run would otherwise hold its memory for long.
+#[cold]
+fn clear_up(lua: &mut Lua, fixtures: &Fixtures) {
+    lua.enter(&mut Unsupervised, usize::MAX, |frame| {
+        forget_arguments(frame, fixtures);
+        frame.collect_garbage();
+    });
+}
+
 #[cold]
 fn explain(frame: &mut Frame, fixtures: &Fixtures, call: &Invocation) -> Failure {
     let text = match frame.aborted() {
         None => return Failure::from_handler(frame, call.name),
         Some(Abort::Retry(_)) => return Failure::new(""),
         Some(Abort::Killed | Abort::KilledWithRollback) => "ERR Script killed by user with SCRIPT KILL...",
+        Some(Abort::Stopped) => "ERR script aborted for user request",
+        Some(Abort::Abandoned) => {
+            "ERR The debugging session was idle for longer than 'script-debug-timeout' allows."
+        }
         Some(Abort::JournalFull) => crate::command::JOURNAL_FULL,
         Some(Abort::PastMaxmemory) => crate::command::OUT_OF_MEMORY,
         Some(Abort::TimedOut) => "ERR Script ran for longer than 'script-timeout' allows.",
         Some(Abort::OutOfMemory) => {
-            // What the script hoarded in KEYS or ARGV would otherwise stay until the next run.
-            frame.push_ref(fixtures.globals);
-            for name in [fixtures.keys_name, fixtures.arguments_name] {
-                frame.push_ref(name);
-                frame.push_nil();
-                frame.set(-3);
-            }
+            forget_arguments(frame, fixtures);
             OUT_OF_MEMORY
         }
     };

@@ -13,6 +13,8 @@ const MAX_DEPTH: usize = 1024;
 pub struct Writer<'a> {
     reply: &'a mut Reply,
     start: usize,
+    /// The errors that were written as parts of an aggregate.
+    errors: &'a mut Vec<Failure>,
     fixtures: &'a Fixtures,
     /// Whether the script has called `redis.setresp(3)`, which changes what booleans mean.
     resp3: bool,
@@ -20,8 +22,13 @@ pub struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     #[inline]
-    pub fn new(reply: &'a mut Reply, fixtures: &'a Fixtures, resp3: bool) -> Self {
-        Self { start: reply.bytes.len(), reply, fixtures, resp3 }
+    pub fn new(
+        reply: &'a mut Reply,
+        errors: &'a mut Vec<Failure>,
+        fixtures: &'a Fixtures,
+        resp3: bool,
+    ) -> Self {
+        Self { start: reply.bytes.len(), reply, errors, fixtures, resp3 }
     }
 
     /// Writes the value on top of the stack, unless it is an error table: that is returned. Fails, with nothing
@@ -47,13 +54,16 @@ impl<'a> Writer<'a> {
     /// Writes the value on top of the stack as part of an aggregate, and pops it.
     fn element(&mut self, frame: &mut Frame, depth: usize) -> Result<(), Raise> {
         let (top, before) = (frame.top(), self.reply.bytes.len());
-        if depth >= MAX_DEPTH {
-            self.reply.error("ERR reached lua stack limit");
-        } else if let Some(failure) = self.value(frame, depth + 1)? {
-            self.reply.error(failure.text);
+        let failure = match depth {
+            MAX_DEPTH.. => Some(Failure::new("ERR reached lua stack limit")),
+            _ => self.value(frame, depth + 1)?,
+        };
+        if let Some(failure) = failure {
+            self.reply.error(&failure.text);
+            self.errors.push(failure);
         }
         frame.set_top(top - 1);
-        frame.afford(self.reply.bytes.len() - self.start)?;
+        frame.afford(self.reply.bytes.len() - self.start + size_of_val(&self.errors[..]))?;
         frame.charge(self.reply.bytes.len() - before)
     }
 

@@ -5,6 +5,7 @@
 
 use super::flags::Flags;
 use super::lua::Abort;
+use crate::client::DebugMode;
 use crate::command::Context;
 use crate::config::RollbackScope;
 use crate::keyspace::Savepoint;
@@ -16,6 +17,10 @@ pub struct Undo {
     savepoint: Savepoint,
     /// Whether the script, or the transaction around it, asked for rollback.
     pub is_asked: bool,
+    /// Whether the run is undone even if it succeeds, as in the debugger's default mode.
+    pub is_rehearsal: bool,
+    /// Whether the run ends rather than give its journal up.
+    needs_journal: bool,
     /// Whether a write command was called, even one that changed nothing.
     pub wrote: bool,
     /// Whether passing `maxmemory` ends the run.
@@ -29,7 +34,17 @@ impl Undo {
             || cx.in_undoable_exec
             || cx.wants_rollback(RollbackScope::Scripts);
         let minds_memory = is_asked && !flags.contains(Flags::ALLOW_OOM);
-        Self { savepoint: cx.db.unit.savepoint(), is_asked, wrote: false, minds_memory }
+        let is_rehearsal = cx.scripting.debugging == Some(DebugMode::Discard);
+        // A debugging session can be abandoned at any line.
+        let needs_journal = is_asked || cx.scripting.debugging.is_some();
+        Self {
+            savepoint: cx.db.unit.savepoint(),
+            is_asked: is_asked || is_rehearsal,
+            is_rehearsal,
+            needs_journal,
+            wrote: false,
+            minds_memory,
+        }
     }
 
     /// Whether stopping the run now can leave the data as it was.
@@ -40,7 +55,7 @@ impl Undo {
     #[inline]
     pub fn before_write(&mut self, cx: &mut Context) {
         self.wrote = true;
-        if cx.config.journal_max_memory == 0 && !self.is_asked {
+        if cx.config.journal_max_memory == 0 && !self.needs_journal {
             cx.db.unit.close_journal();
         }
     }
@@ -55,7 +70,7 @@ impl Undo {
                 cx.announce_effects();
             }
         } else if cx.journal_is_full() {
-            if self.is_asked {
+            if self.needs_journal {
                 return Err(Abort::JournalFull);
             }
             tracing::warn!("a script passed journal-max-memory, and can no longer be undone");

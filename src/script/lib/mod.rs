@@ -15,6 +15,8 @@ mod tests;
 
 use std::cell::Cell;
 
+pub use json::write_number;
+
 use super::lua::{Frame, GLOBALS, Index, Raise};
 
 /// What the libraries keep per Lua state. Natives reach it through [`Frame::library`].

@@ -141,6 +141,25 @@ impl Frame<'_> {
         if status == 0 { self.check_abort() } else { Err(Raise(())) }
     }
 
+    /// Calls a function for one result, on behalf of a native that passes any error on. The error handler in
+    /// force sees the error where it is raised, as if the call were not protected, and does not see it again.
+    pub fn call_back(&mut self, arguments: usize) -> Result<(), Raise> {
+        let thread = self.thread;
+        // SAFETY: a thread's handler is the offset of a slot in its stack. The protected call that set it puts
+        // the outer one back when it catches the error.
+        unsafe {
+            if (*thread).error_handler == 0 {
+                return self.call(arguments, 1);
+            }
+            let handler = self.top() - arguments as Index;
+            self.push((*thread).stack.byte_offset((*thread).error_handler).read());
+            self.insert(handler);
+            self.call_with_handler(arguments, 1, handler).inspect_err(|_| (*thread).error_handler = 0)?;
+            self.remove(handler);
+        }
+        Ok(())
+    }
+
     /// As [`Frame::call`], but leaves every result.
     pub fn call_for_all(&mut self, arguments: usize) -> Result<(), Raise> {
         self.assert_removable(arguments + 1);
@@ -179,7 +198,8 @@ impl Frame<'_> {
         false
     }
 
-    /// Replaces the key on top of the stack with `object[key]` as a script would see it.
+    /// Replaces the key on top of the stack with `object[key]` as a script would see it. An error must be
+    /// passed on.
     pub fn get_with_metamethods(&mut self, object: Index) -> Result<(), Raise> {
         let object = self.absolute(object);
         if self.kind(object) == Kind::Table {
@@ -195,7 +215,7 @@ impl Frame<'_> {
         self.insert(-2);
         self.push_copy(object);
         self.insert(-2);
-        self.call(2, 1)
+        self.call_back(2)
     }
 
     /// Pushes `source` compiled as a function, or the syntax error. Bytecode is never loaded.
@@ -243,6 +263,11 @@ impl Frame<'_> {
     pub fn resume(&mut self, coroutine: Index, first: Index) -> Resumed {
         let value = self.value(coroutine);
         assert!(value.tag == ffi::LUA_TTHREAD, "not a coroutine");
+        // Each coroutine counts its own instructions, so many short ones would never reach the hook.
+        if self.charge(limits::HOOK_INTERVAL as usize).is_err() {
+            self.push_nil();
+            return Resumed::Failed;
+        }
         // SAFETY: the coroutine is anchored by `coroutine`. It is resumed only when suspended, with room made for
         // the arguments, and `lua_resume` is protected.
         unsafe {

@@ -206,6 +206,12 @@ impl Frame<'_> {
         unsafe { ffi::lua_gc(self.state(), ffi::LUA_GCCOLLECT, 0) };
     }
 
+    /// Takes a small step of collection, even if none is due.
+    pub fn advance_collector(&self) {
+        // SAFETY: as above.
+        unsafe { ffi::lua_gc(self.state(), ffi::LUA_GCSTEP, 0) };
+    }
+
     /// Has the collector's settings put back when the run ends.
     pub fn restore_collector_later(&self) {
         self.shared.collector_changed.set(true);

@@ -14,6 +14,7 @@
 
 mod arguments;
 mod call;
+mod inspect;
 mod layout;
 mod limits;
 mod scratch;
@@ -51,11 +52,15 @@ pub enum Abort {
     OutOfMemory,
     JournalFull,
     PastMaxmemory,
+    /// The debugger's `abort`.
+    Stopped,
+    /// The debugger's client has left, or has been silent for too long.
+    Abandoned,
     /// `redis.retry`, with its timeout in milliseconds.
     Retry(i64),
 }
 
-/// The parts of the `redis` table that need the server.
+/// The parts of the `redis` table that need the server, and the stops of a debugger.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Service {
     Call,
@@ -65,6 +70,10 @@ pub enum Service {
     CheckAcl,
     Retry,
     RegisterFunction,
+    Breakpoint,
+    Debug,
+    /// A line is about to run: see [`Lua::trace_lines`]. It may fail only by aborting the run.
+    Line,
 }
 
 /// Whoever runs Lua code: it decides when the code must stop, and answers its requests.
@@ -168,11 +177,8 @@ impl Lua {
         }
 
         let (main, shared) = (self.main, self.shared());
-        // SAFETY: only the lifetime changes, and `Leave` removes the pointer before the borrow ends.
-        let supervisor = unsafe {
-            std::mem::transmute::<NonNull<dyn Supervisor + '_>, NonNull<dyn Supervisor>>(supervisor.into())
-        };
-        shared.supervisor.set(Some(supervisor));
+        // SAFETY: `Leave` removes the pointer before the borrow ends.
+        shared.supervisor.set(Some(unsafe { erase_lifetime(supervisor.into()) }));
         let _leave = Leave(shared);
         shared.limit.set(memory_limit);
         shared.alarm.set(memory_limit);
@@ -212,6 +218,14 @@ impl Drop for Lua {
             drop(Box::from_raw(self.shared.as_ptr()));
         }
     }
+}
+
+/// # Safety
+/// The result is not used after the borrow that `supervisor` came from has ended.
+#[inline]
+unsafe fn erase_lifetime(supervisor: NonNull<dyn Supervisor + '_>) -> NonNull<dyn Supervisor> {
+    // SAFETY: only the lifetime changes.
+    unsafe { std::mem::transmute(supervisor) }
 }
 
 /// A count or size for the C API. Sizes past its range are only hints, and counts never get there.

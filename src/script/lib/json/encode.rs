@@ -178,7 +178,7 @@ fn pop_array_mark(frame: &mut Frame) -> bool {
 
 /// Writes a finite number as C's `%.*g` does.
 #[inline]
-fn write_number(out: &mut Vec<u8>, number: f64, precision: usize) {
+pub fn write_number(out: &mut Vec<u8>, number: f64, precision: usize) {
     if number.is_sign_negative() {
         out.push(b'-');
     }

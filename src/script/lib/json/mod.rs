@@ -8,6 +8,8 @@ mod encode;
 
 use std::ops::RangeInclusive;
 
+pub use encode::write_number;
+
 use super::{set_texts, truncate};
 use crate::script::lua::{Frame, Index, Kind, Raise, Return, upvalue};
 

@@ -192,7 +192,7 @@ fn push_replacement(frame: &mut Frame, matcher: &Matcher, found: &Range<usize>) 
     if frame.kind(REPLACEMENT) == Kind::Function {
         frame.push_copy(REPLACEMENT);
         let arguments = push_captures(frame, matcher, found)?;
-        frame.call(arguments, 1)?;
+        frame.call_back(arguments)?;
     } else {
         push_capture(frame, matcher.capture(frame, 0, found)?)?;
         frame.get_with_metamethods(REPLACEMENT)?;

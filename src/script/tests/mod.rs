@@ -1,5 +1,7 @@
 //! Scripts and functions, from a client's side.
 
+mod limits;
+
 use super::api::sha1_hex;
 use crate::config::Config;
 use crate::engine::testing::TestEngine;
@@ -189,57 +191,87 @@ fn load_gathers_its_text_before_it_parses() {
 }
 
 #[test]
-fn unpack_refuses_huge_ranges() {
-    let mut server = Server::new();
-    for range in ["0, 2147483647", "-2147483648, 2147483647", "1, 8000"] {
-        fails(server.eval(&format!("return unpack({{}}, {range})")), "too many results to unpack");
-    }
+fn sorting_without_a_function_makes_the_same_moves_as_with_one() {
+    let source = "math.randomseed(1)
+        local less = function(a, b) return a[1] < b[1] end
+        local order = {__lt = less}
+        for len = 0, 70 do
+          local a, b, numbers, texts = {}, {}, {}, {}
+          for i = 1, len do
+            a[i] = setmetatable({math.random(9)}, order)
+            b[i], numbers[i], texts[i] = a[i], a[i][1], 'x\\0' .. a[i][1]
+          end
+          table.sort(a) table.sort(b, less) table.sort(numbers) table.sort(texts)
+          for i = 1, len do assert(a[i] == b[i] and numbers[i] == b[i][1] and texts[i] == 'x\\0' .. b[i][1]) end
+        end";
+    answers(&[
+        (source, "$-1|"),
+        ("return select(2, pcall(table.sort, {1, 'a'}))", "$37|attempt to compare string with number|"),
+        ("return select(2, pcall(table.sort, {{}, {}}))", "$35|attempt to compare two table values|"),
+        (
+            "return select(2, pcall(table.sort, {1, 2, 3, 4}, type))",
+            "$34|invalid order function for sorting|",
+        ),
+    ]);
 }
 
 #[test]
-fn runaway_recursion_is_an_error() {
+fn an_error_in_a_gsub_callback_is_located_there_and_handled_once() {
     let mut server = Server::new();
-    fails(server.eval("local function f() return 1 + f() end f()"), "stack overflow");
-    fails(server.eval("local function f() coroutine.wrap(f)() end f()"), "stack overflow");
-    assert!(server.eval("local t = {} t[1] = t return t").ends_with("*1|-ERR reached lua stack limit|"));
-}
-
-#[test]
-fn nothing_swallows_a_kill() {
-    let mut server = Server::new();
-    server.run(&["CONFIG", "SET", "busy-reply-threshold", "1"]);
-    for body in [
-        "spin()",
-        "while true do pcall(spin) end",
-        "while true do xpcall(spin, spin) end",
-        "xpcall(error, spin)",
-        "while true do pcall(redis.pcall, 'PING') end",
-        "local function f() while true do coroutine.resume(coroutine.create(f)) end end f()",
-        "table.sort({1, 2}, spin)",
-        "table.insert({}, -2147483647, 1)",
-        "load(function() return ' ' end)",
-        "local t = {} t[1], t[2] = t, t return t",
-    ] {
-        fails(
-            server.eval(&format!("local function spin() while true do end end {body}")),
-            "Script killed by user",
+    let raises = "local function f()\nerror('x')\nend\n";
+    for replacement in ["f", "setmetatable({}, {__index = f})", "function() return (('b'):gsub('b', f)) end"]
+    {
+        let reply = server.eval(&format!("{raises}return ('a'):gsub('a', {replacement})"));
+        assert!(
+            reply.starts_with("-ERR user_script:2: x script: ") && reply.ends_with("@user_script:2.|"),
+            "{reply}"
         );
-        assert_eq!(server.eval("return 1"), ":1|");
+    }
+    let caught = "local _, text = xpcall(function() ('a'):gsub('a', f) end, function(e) return e .. '!' end)";
+    let reply = server.eval(&format!("{raises}{caught}\nerror(text, 0)"));
+    assert!(
+        reply.starts_with("-ERR user_script:2: x! script: ") && reply.ends_with("@user_script:5.|"),
+        "{reply}"
+    );
+}
+
+#[test]
+fn errors_inside_a_reply_are_counted_once_each() {
+    let mut server = Server::new();
+    server.eval("return {{err = 'MINE x'}, {redis.pcall('GET')}}");
+    let report = server.run(&["INFO", "errorstats", "commandstats"]);
+    assert!(
+        report.contains("errorstat_ERR:count=1|") && report.contains("errorstat_MINE:count=1|"),
+        "{report}"
+    );
+    assert!(
+        report.split('|').any(|line| line.starts_with("cmdstat_eval:") && line.ends_with("failed_calls=1"))
+    );
+}
+
+#[test]
+fn read_only_scripts_cannot_publish_or_count_a_hyperloglog() {
+    let mut server = Server::new();
+    for words in ["'PUBLISH', 'c', 'm'", "'SPUBLISH', 'c', 'm'", "'PFCOUNT', 'h'"] {
+        let source = format!("return redis.call({words})");
+        assert_eq!(server.eval(&source), ":0|");
+        fails(server.run(&["EVAL_RO", &source, "0"]), "Write commands are not allowed");
+        fails(server.eval(&format!("#!lua flags=no-writes\n{source}")), "Write commands are not allowed");
     }
 }
 
 #[test]
-fn a_script_that_hoards_memory_fails_and_the_next_one_runs() {
+fn blocking_commands_answer_a_script_at_once() {
     let mut server = Server::new();
-    server.run(&["CONFIG", "SET", "script-max-memory", "1mb"]);
-    for source in [
-        "local s = 'x' while true do pcall(function() s = s .. s end) end",
-        "while true do KEYS[#KEYS + 1] = {} end",
-        "coroutine.resume(coroutine.create(function() local t while true do t = {t} end end)) return 1",
-        "local t, s = {}, ('x'):rep(1e5) for i = 1, 100 do t[i] = s end return t",
+    server.run(&["XGROUP", "CREATE", "s", "g", "$", "MKSTREAM"]);
+    for line in [
+        "BLPOP l 0",
+        "BLMOVE l m LEFT LEFT 0",
+        "XREAD BLOCK 0 STREAMS s $",
+        "XREADGROUP GROUP g c BLOCK 0 STREAMS s >",
     ] {
-        fails(server.eval(source), "script-max-memory");
-        assert_eq!(server.eval("for i = 1, 1e5 do local garbage = {i} end return 1"), ":1|");
+        let words = line.replace(' ', "', '");
+        assert_eq!(server.eval(&format!("return redis.call('{words}') == false")), ":1|");
     }
 }
 
