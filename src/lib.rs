@@ -19,6 +19,7 @@ mod number;
 mod persist;
 mod resp;
 mod script;
+mod service;
 mod stats;
 mod value;
 

@@ -3,6 +3,7 @@
 use super::prelude::*;
 use crate::config::{Access, SETTINGS, Setting};
 use crate::glob;
+use crate::logging;
 
 #[rustfmt::skip]
 pub fn commands() -> Vec<Command> {
@@ -16,6 +17,8 @@ pub fn commands() -> Vec<Command> {
             .since("2.0.0").about("Changes settings: all of them, or none."),
         Command::new("config|resetstat", 2, resetstat).flags(common | FINAL).tips(EVERY_NODE)
             .since("2.0.0").about("Clears the counters that INFO reports."),
+        Command::new("config|rewrite", 2, rewrite).flags(common | FINAL).tips(EVERY_NODE)
+            .since("2.8.0").about("Writes the settings in force to the configuration file."),
         Command::help("config|help").since("5.0.0"),
     ]
 }
@@ -26,7 +29,11 @@ fn get(cx: &mut Context, args: Args) -> Outcome {
     for (setting, name) in
         SETTINGS.iter().flat_map(|setting| setting.names.iter().map(move |name| (setting, name)))
     {
-        if let Some(index) = patterns.iter().position(|pattern| glob::matches(pattern, name.as_bytes())) {
+        let finds = |pattern: &Vec<u8>| match setting.access {
+            Access::Hidden => pattern == name.as_bytes(),
+            _ => glob::matches(pattern, name.as_bytes()),
+        };
+        if let Some(index) = patterns.iter().position(finds) {
             // A name that was asked for outright comes back as it was spelled.
             cx.reply.bulk(if patterns[index] == name.as_bytes() { args[2 + index] } else { name.as_bytes() });
             cx.reply.bulk((setting.get)(&cx.config));
@@ -58,6 +65,9 @@ fn set(cx: &mut Context, args: Args) -> Outcome {
             Access::Protected if !cx.may_use(cx.config.enable_protected_configs) => {
                 return Err(failed(name, "can't set protected config"));
             }
+            Access::Protected if cx.persistence.loading.is_some() => {
+                return Err(Error::Fixed("LOADING Redis is loading the dataset in memory"));
+            }
             _ if settings.iter().any(|earlier| std::ptr::eq(*earlier, setting)) => {
                 return Err(failed(name, "duplicate parameter"));
             }
@@ -66,10 +76,32 @@ fn set(cx: &mut Context, args: Args) -> Outcome {
     }
     let mut config = cx.config.clone();
     for (setting, [name, value]) in settings.iter().zip(pairs) {
-        let value = str::from_utf8(value).map_err(|error| error.to_string());
+        let value = str::from_utf8(value).map_err(|_| "argument must be UTF-8 text".to_owned());
         value.and_then(|value| (setting.set)(&mut config, value)).map_err(|cause| failed(name, &cause))?;
     }
-    cx.change_config(config).map_err(|cause| failed(pairs[0][0], &cause))?;
+    if let Err(cause) = config.apply_to_process().and_then(|()| cx.change_config(config)) {
+        let _ = cx
+            .config
+            .apply_to_process()
+            .inspect_err(|cause| tracing::warn!("cannot undo CONFIG SET: {cause}"));
+        // The settings are put in force together, so only the cause can tell which of them failed.
+        let text = cause.to_ascii_lowercase();
+        let is_named =
+            |setting: &&Setting| setting.names[0].split('-').take(1).any(|word| text.contains(word));
+        return Err(failed(pairs[settings.iter().position(is_named).unwrap_or(0)][0], &cause));
+    }
+    logging::set_style(&cx.config.process);
+    Ok(cx.reply.ok())
+}
+
+fn rewrite(cx: &mut Context, _: Args) -> Outcome {
+    let file =
+        cx.config.file.as_ref().ok_or(Error::Fixed("ERR The server is running without a config file"))?;
+    if let Err(cause) = cx.config.rewrite(file) {
+        tracing::warn!("CONFIG REWRITE failed: {cause}");
+        return Err(Error::quoting("ERR Rewriting config file: ", cause.as_bytes(), ""));
+    }
+    tracing::info!("CONFIG REWRITE executed with success");
     Ok(cx.reply.ok())
 }
 
@@ -96,6 +128,38 @@ mod tests {
         );
         db.run("CONFIG SET dir /").is_error(
             "ERR CONFIG SET failed (possibly related to argument 'dir') - can't set protected config",
+        );
+    }
+
+    #[test]
+    fn a_value_that_asks_for_what_is_lacking_is_refused() {
+        let mut db = TestEngine::new();
+        db.run("CONFIG SET aof-timestamp-enabled NO").is("OK");
+        db.run("CONFIG SET aof-timestamp-enabled yes").is_error(
+            "ERR CONFIG SET failed (possibly related to argument 'aof-timestamp-enabled') - \
+             Indivis does not support timestamps in the append-only file",
+        );
+        db.call(&[b"CONFIG".as_slice(), b"SET", b"masterauth", b"caf\xe9"]).is_error(
+            "ERR CONFIG SET failed (possibly related to argument 'masterauth') - argument must be UTF-8 text",
+        );
+        db.run("CONFIG REWRITE").is_error("ERR The server is running without a config file");
+    }
+
+    #[test]
+    fn a_hidden_setting_is_found_only_by_its_name() {
+        let mut db = TestEngine::new();
+        db.run("CONFIG GET key-load-*").is("[]");
+        db.run("CONFIG GET key-load-delay").is("[key-load-delay 0]");
+    }
+
+    #[test]
+    fn ways_to_shut_down_come_back_in_a_fixed_order() {
+        let mut db = TestEngine::new();
+        db.call(&["CONFIG", "SET", "shutdown-on-sigint", "FORCE nosave now"]).is("OK");
+        assert_eq!(db.run("CONFIG GET shutdown-on-sigint").strings()[1], "nosave now force");
+        db.call(&["CONFIG", "SET", "shutdown-on-sigint", "save nosave"]).is_error(
+            "ERR CONFIG SET failed (possibly related to argument 'shutdown-on-sigint') - \
+             shutdown options SAVE and NOSAVE can't be used simultaneously",
         );
     }
 }

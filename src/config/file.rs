@@ -1,73 +1,160 @@
-//! Reading settings at start-up, from a file and from flags.
+//! Reading configuration files, and the files that they include.
 
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::access::Directive;
-use super::{Config, Setting};
+use super::{Access, Config, Setting};
 use crate::resp::split_words;
 
-impl Config {
-    /// Takes redis-server's arguments: an optional file, then `--name value...`, which override it.
-    pub fn from_arguments(arguments: &[String]) -> Result<Self, String> {
-        let mut config = Self::default();
-        let mut rest = arguments;
-        if let Some(file) = rest.first().filter(|first| !first.starts_with("--")) {
-            config.load(Path::new(file))?;
-            rest = &rest[1..];
-        }
-        for flag in rest.chunk_by(|_, next| !next.starts_with("--")) {
-            let name =
-                flag[0].strip_prefix("--").ok_or_else(|| format!("unexpected argument {:?}", flag[0]))?;
-            // A name and its value may also come as one quoted argument.
-            let words: Vec<_> = name.split_whitespace().chain(flag[1..].iter().map(String::as_str)).collect();
-            let origin = format!("--{}", name.escape_debug());
-            config.apply(&words, &origin).map_err(|cause| format!("{origin}: {cause}"))?;
-        }
-        Ok(config)
+pub const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+const LARGEST_FILE: u64 = 64 << 20;
+const DEEPEST_INCLUDE: usize = 64;
+
+pub fn read(source: impl Read) -> io::Result<Vec<u8>> {
+    let mut text = Vec::new();
+    if source.take(LARGEST_FILE + 1).read_to_end(&mut text)? as u64 > LARGEST_FILE {
+        return Err(io::Error::other("a configuration file may have 64 MB at most"));
+    }
+    Ok(text)
+}
+
+/// The lines of a file, each with its LF, CRLF or CR.
+pub fn lines_of(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
+    text.chunk_by(|&byte, &next| byte != b'\n' && (byte != b'\r' || next == b'\n'))
+}
+
+/// The words of a line. A comment has none, and may be in any encoding.
+pub fn words_of(line: &[u8]) -> Result<Vec<String>, &'static str> {
+    if line.trim_ascii().starts_with(b"#") {
+        return Ok(Vec::new());
+    }
+    let words = split_words(line).ok_or("unbalanced quotes")?.into_iter().map(String::from_utf8);
+    words.collect::<Result<_, _>>().map_err(|_| "the line is not UTF-8 text")
+}
+
+/// Builds the settings from one directive after another. Every error starts with the place of its cause.
+pub struct Loader {
+    pub config: Config,
+    /// The device and inode of each file that is being read, outermost first.
+    open: Vec<(u64, u64)>,
+    /// The users that included files declare.
+    pub included_users: Vec<Directive>,
+}
+
+impl Loader {
+    pub fn starting_in(folder: &Path) -> Self {
+        let config = Config { dir: folder.into(), started_in: folder.into(), ..Config::default() };
+        Self { config, open: Vec::new(), included_users: Vec::new() }
     }
 
-    fn load(&mut self, path: &Path) -> Result<(), String> {
-        let unreadable = |error| format!("cannot read {}: {error}", path.display());
-        let text = std::fs::read(path).map_err(unreadable)?;
-        self.file = Some(std::path::absolute(path).map_err(unreadable)?);
-        for (index, line) in text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).enumerate() {
-            if !line.is_empty() && !line.starts_with(b"#") {
-                let origin = format!("{}:{}", path.display(), index + 1);
-                self.apply_line(line, &origin).map_err(|cause| format!("{origin}: {cause}"))?;
+    /// Reads the main file.
+    pub fn load(&mut self, path: &Path) -> Result<(), String> {
+        let text = self.enter(path)?;
+        self.apply_main_text(&text, path)
+    }
+
+    /// Takes `text` as that of the main file.
+    pub fn apply_main_text(&mut self, text: &[u8], path: &Path) -> Result<(), String> {
+        self.open.resize(1, Default::default());
+        self.apply_text(text, &path.display().to_string())?;
+        self.open.clear();
+        // CONFIG REWRITE can change only the main file, so what that says of a user must prevail.
+        let users = &mut self.config.access.users;
+        let own: std::collections::HashSet<_> =
+            users.iter().map(|user| user.words.first().cloned()).collect();
+        let others = self.included_users.iter().filter(|user| !own.contains(&user.words.first().cloned()));
+        users.extend(others.cloned());
+        Ok(())
+    }
+
+    fn enter(&mut self, path: &Path) -> Result<Vec<u8>, String> {
+        let attempt = |this: &mut Self| {
+            let file = File::open(this.config.dir.join(path))?;
+            let identity = file.metadata().map(|metadata| (metadata.dev(), metadata.ino()))?;
+            if this.open.contains(&identity) {
+                return Err(io::Error::other("it includes itself"));
+            }
+            if this.open.len() > DEEPEST_INCLUDE {
+                return Err(io::Error::other(format!("includes may nest {DEEPEST_INCLUDE} deep at most")));
+            }
+            this.open.push(identity);
+            read(file)
+        };
+        attempt(self).map_err(|error| format!("cannot read {}: {error}", path.display()))
+    }
+
+    pub fn apply_text(&mut self, text: &[u8], source: &str) -> Result<(), String> {
+        for (index, line) in lines_of(text).enumerate() {
+            let origin = format!("{source}:{}", index + 1);
+            let words = words_of(line).map_err(|cause| format!("{origin}: {cause}"))?;
+            if !words.is_empty() {
+                self.apply(&words, &origin)?;
             }
         }
         Ok(())
     }
 
-    fn apply_line(&mut self, line: &[u8], origin: &str) -> Result<(), String> {
-        let words = split_words(line).ok_or("unbalanced quotes")?;
-        let words: Result<Vec<_>, _> = words.iter().map(|word| str::from_utf8(word)).collect();
-        self.apply(&words.map_err(|error| error.to_string())?, origin)
+    pub fn apply(&mut self, words: &[String], origin: &str) -> Result<(), String> {
+        let failed = |cause: &str| format!("{origin}: {cause}");
+        let (name, values) = words.split_first().ok_or_else(|| failed("a setting's name is missing"))?;
+        let directive = || Directive { origin: origin.into(), words: values.to_vec() };
+        match (&*name.to_ascii_lowercase(), values) {
+            ("include", [pattern]) => self.include(pattern, origin)?,
+            ("include", _) => return Err(failed("include takes one value")),
+            ("loadmodule", _) => {
+                return Err(failed("Indivis does not support modules, so remove loadmodule"));
+            }
+            ("user", _) if self.open.len() > 1 => self.included_users.push(directive()),
+            ("user", _) => self.config.access.users.push(directive()),
+            ("rename-command", _) => self.config.access.renames.push(directive()),
+            _ => self.config.set_at_startup(name, values).map_err(|cause| failed(&cause))?,
+        }
+        Ok(())
     }
 
-    fn apply(&mut self, words: &[&str], origin: &str) -> Result<(), String> {
-        let (name, values) = words.split_first().ok_or("a setting's name is missing")?;
-        let directives = match &*name.to_ascii_lowercase() {
-            "user" => Some(&mut self.access.users),
-            "rename-command" => Some(&mut self.access.renames),
-            _ => None,
-        };
-        if let Some(directives) = directives {
-            let words = values.iter().map(|word| word.to_string()).collect();
-            directives.push(Directive { origin: origin.into(), words });
-            return Ok(());
+    /// A pattern may match nothing, but a plain name must exist. Both are relative to `dir` as it is so far.
+    fn include(&mut self, pattern: &str, origin: &str) -> Result<(), String> {
+        let mut paths = vec![pattern.into()];
+        if pattern.contains(['*', '?', '[']) {
+            let pattern = Path::new(&glob::Pattern::escape(&self.config.dir.to_string_lossy())).join(pattern);
+            let options =
+                glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+            let found = glob::glob_with(&pattern.to_string_lossy(), options);
+            let found = found.map_err(|error| format!("{origin}: bad pattern: {}", error.msg))?;
+            paths = found.collect::<Result<_, _>>().map_err(|error| format!("{origin}: {error}"))?;
         }
-        let setting = Setting::find(name.as_bytes()).ok_or_else(|| format!("unknown setting {name:?}"))?;
+        for path in paths {
+            let text = self.enter(&path).map_err(|cause| format!("{origin}: {cause}"))?;
+            self.apply_text(&text, &path.display().to_string())?;
+            self.open.pop();
+        }
+        Ok(())
+    }
+}
+
+impl Config {
+    pub(super) fn set_at_startup(&mut self, name: &str, values: &[String]) -> Result<(), String> {
+        let setting = Setting::find(name.as_bytes()).ok_or_else(|| format!("unknown setting {name:.80?}"))?;
+        if values.iter().skip(1).any(|word| word.starts_with('#')) {
+            return Err(format!("a comment must be on a line of its own, not after {name}"));
+        }
         if values.len() != 1 && !setting.is_list {
-            return Err(format!("{name} takes one value"));
+            return Err(format!("wrong number of arguments: {name} takes one value"));
         }
-        let mut value = values.join(" ");
-        if setting.names[0] == "save"
-            && std::mem::replace(&mut self.has_own_save_points, true)
-            && !value.is_empty()
-        {
-            value = format!("{} {value}", (setting.get)(self));
+        if matches!(setting.access, Access::Inert | Access::Hidden) {
+            self.ignored.insert(setting.names[0]);
         }
-        (setting.set)(self, &value).map_err(|cause| format!("bad value {value:?} for {name}: {cause}"))
+        let value = values.join(" ");
+        let adds_points =
+            setting.names[0] == "save" && std::mem::replace(&mut self.has_own_save_points, true);
+        let earlier =
+            if adds_points && !value.is_empty() { std::mem::take(&mut self.save) } else { Vec::new() };
+        (setting.set)(self, &value).map_err(|cause| format!("bad value {value:?} for {name}: {cause}"))?;
+        self.save.splice(..0, earlier);
+        Ok(())
     }
 }

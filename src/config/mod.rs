@@ -1,12 +1,17 @@
 //! The settings: one table that drives the configuration file, the flags and CONFIG.
 
+mod arguments;
 mod events;
 mod file;
+mod host;
+mod rewrite;
 mod settings;
 mod syntax;
+#[cfg(test)]
+mod tests;
 
 pub use events::Class;
-pub use settings::{Config, SETTINGS, access, eviction, network};
+pub use settings::{Config, SETTINGS, access, eviction, network, process};
 pub use syntax::{Exposure, Fsync, LogLevel, RollbackScope};
 
 /// When a setting may be changed.
@@ -21,6 +26,8 @@ pub enum Access {
     Protected,
     /// Always, to no effect: it tunes a part of Redis that has no counterpart here.
     Inert,
+    /// As `Inert`, and CONFIG GET finds it only by its exact name.
+    Hidden,
 }
 
 pub struct Setting {

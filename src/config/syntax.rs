@@ -1,6 +1,7 @@
 //! The kinds of value that a setting can have, and how each is spelled.
 
 use std::fmt::Display;
+use std::path::PathBuf;
 
 use crate::number::parse_int;
 
@@ -93,16 +94,65 @@ pub struct Choice<T: 'static>(pub &'static [(&'static str, T)]);
 
 impl<T: Copy + PartialEq> Syntax<T> for Choice<T> {
     fn parse(&self, text: &str) -> Result<T, String> {
-        self.0.iter().find(|(word, _)| word.eq_ignore_ascii_case(text)).map(|(_, value)| *value).ok_or_else(
-            || {
-                let words: Vec<_> = self.0.iter().map(|(word, _)| *word).collect();
-                format!("argument(s) must be one of the following: {}", words.join(", "))
-            },
-        )
+        self.0
+            .iter()
+            .find(|(word, _)| word.eq_ignore_ascii_case(text))
+            .map(|(_, value)| *value)
+            .ok_or_else(|| none_of(&self.0.iter().map(|(word, _)| *word).collect::<Vec<_>>()))
     }
 
     fn print(&self, value: &T) -> String {
         self.0.iter().filter(|(_, own)| own == value).map(|(word, _)| *word).take(1).collect()
+    }
+}
+
+fn none_of(words: &[&str]) -> String {
+    format!("argument(s) must be one of the following: {}", words.join(", "))
+}
+
+/// One of a few words, kept as that word.
+pub struct Word(pub &'static [&'static str]);
+
+impl Syntax<&'static str> for Word {
+    fn parse(&self, text: &str) -> Result<&'static str, String> {
+        self.0.iter().copied().find(|word| word.eq_ignore_ascii_case(text)).ok_or_else(|| none_of(self.0))
+    }
+
+    fn print(&self, value: &&str) -> String {
+        value.to_string()
+    }
+}
+
+/// One or more of a few words, of which the first stands for none of the others.
+pub struct Several(pub &'static [&'static str]);
+
+impl Syntax<Vec<&'static str>> for Several {
+    const IS_LIST: bool = true;
+
+    fn parse(&self, text: &str) -> Result<Vec<&'static str>, String> {
+        let given: Vec<_> = text.split(' ').map(|word| Word(self.0).parse(word)).collect::<Result<_, _>>()?;
+        Ok(self.0[1..].iter().copied().filter(|word| given.contains(word)).collect())
+    }
+
+    fn print(&self, value: &Vec<&str>) -> String {
+        if value.is_empty() { self.0[0].into() } else { value.join(" ") }
+    }
+}
+
+/// A syntax, the few of its values that Indivis can honour, and the feature that the others ask for.
+pub struct Only<S>(pub S, pub &'static [&'static str], pub &'static str);
+
+impl<T, S: Syntax<T>> Syntax<T> for Only<S> {
+    const IS_LIST: bool = S::IS_LIST;
+
+    fn parse(&self, text: &str) -> Result<T, String> {
+        let value = self.0.parse(text)?;
+        let is_honoured = self.1.contains(&&*self.0.print(&value));
+        is_honoured.then_some(value).ok_or_else(|| format!("Indivis does not support {}", self.2))
+    }
+
+    fn print(&self, value: &T) -> String {
+        self.0.print(value)
     }
 }
 
@@ -188,17 +238,23 @@ pub enum Fsync {
 pub const FSYNC: Choice<Fsync> =
     Choice(&[("everysec", Fsync::EverySecond), ("always", Fsync::Always), ("no", Fsync::No)]);
 
-/// An existing folder, kept as an absolute path.
+/// An existing folder, kept as an absolute path. A relative one starts from the one before it, as with `cd`.
 pub struct Folder;
 
-impl Syntax<std::path::PathBuf> for Folder {
-    fn parse(&self, text: &str) -> Result<std::path::PathBuf, String> {
-        // The trailing dot makes the system refuse a file.
-        std::fs::canonicalize(std::path::Path::new(text).join("./.")).map_err(|error| error.to_string())
+impl Syntax<PathBuf> for Folder {
+    fn parse(&self, text: &str) -> Result<PathBuf, String> {
+        let mut folder = PathBuf::new();
+        self.update(&mut folder, text).map(|()| folder)
     }
 
-    fn print(&self, value: &std::path::PathBuf) -> String {
+    fn print(&self, value: &PathBuf) -> String {
         value.display().to_string()
+    }
+
+    fn update(&self, value: &mut PathBuf, text: &str) -> Result<(), String> {
+        // The trailing dot makes the system refuse a file.
+        let path = if text.is_empty() { PathBuf::new() } else { value.join(text).join("./.") };
+        path.canonicalize().map(|folder| *value = folder).map_err(|error| error.to_string())
     }
 }
 

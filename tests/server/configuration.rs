@@ -1,1 +1,92 @@
-//! Configuration files, logs and running as a service.
+//! Configuration files as people have them, CONFIG REWRITE, and the log.
+
+use std::fs;
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use crate::support::{INDIVIS, Server, eventually};
+
+/// What stock files set beside the network, access and eviction, several directives to a line.
+const STOCK: &str = r#"daemonize no; pidfile /no/such/folder/redis.pid; loglevel notice; logfile ""; databases 16
+    always-show-logo no; set-proc-title yes; proc-title-template "{title} {listen-addr}"; locale-collate ""
+    hide-user-data-from-log yes; stop-writes-on-bgsave-error yes; rdbcompression yes; rdb-del-sync-files no; dir ./
+    replica-serve-stale-data yes; replica-read-only yes; repl-diskless-sync yes; repl-diskless-sync-delay 5
+    repl-diskless-sync-max-replicas 0; repl-diskless-load disabled; repl-disable-tcp-nodelay no; slave-priority 100
+    dual-channel-replication-enabled no; lazyfree-lazy-eviction yes; replica-lazy-flush yes; oom-score-adj no
+    oom-score-adj-values 0 200 800; disable-thp yes; appendfilename "appendonly.aof"; aof-timestamp-enabled no
+    notify-keyspace-events ""; list-max-listpack-size -2; array-slice-size 4096; jemalloc-bg-thread yes"#;
+
+fn start_with_file(text: &str) -> (Server, tempfile::TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("redis.conf");
+    fs::write(&file, text).unwrap();
+    (Server::start(&[file.to_str().unwrap()]), folder)
+}
+
+#[test]
+fn the_directives_of_stock_files_start_the_server() {
+    let (server, _folder) = start_with_file(&STOCK.replace(';', "\n"));
+    let log = server.log();
+    let line = log.lines().find(|line| line.contains("have no effect")).unwrap();
+    assert!(
+        line.contains("disable-thp, ") && line.contains("replica-priority") && !line.contains("databases")
+    );
+    assert_eq!(server.connect().run::<Vec<String>>("CONFIG GET slave-lazy-flush")[1], "yes");
+}
+
+#[test]
+fn settings_can_come_from_standard_input() {
+    let mut command = Command::new(INDIVIS);
+    let mut process = command.arg("-").stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    process.stdin.take().unwrap().write_all(b"hz 5\nloadmodule a.so\n").unwrap();
+    let cause = String::from_utf8(process.wait_with_output().unwrap().stderr).unwrap();
+    assert!(cause.starts_with("indivis: stdin:2: Indivis does not support modules"), "{cause}");
+}
+
+#[test]
+fn a_rewritten_file_brings_the_settings_back() {
+    let (server, folder) = start_with_file("# Mine\nhz 5\n");
+    let secret = "a\"\nloadmodule b";
+    server.connect().call::<()>(&["CONFIG", "SET", "masterauth", secret, "hz", "6"]);
+    server.connect().run::<()>("CONFIG REWRITE");
+    let file = folder.path().join("redis.conf");
+    assert!(fs::read_to_string(&file).unwrap().starts_with("# Mine\nhz 6\n"));
+    let restarted = Server::start(&[file.to_str().unwrap()]);
+    assert_eq!(restarted.connect().run::<Vec<String>>("CONFIG GET masterauth")[1], secret);
+}
+
+#[test]
+fn the_log_file_is_in_dir_can_be_rotated_and_cannot_be_forged() {
+    // The file is the one in which the tests look for the server's readiness.
+    let server = Server::start(&["--logfile", "log", "--enable-protected-configs", "yes"]);
+    let mut client = server.connect();
+    fs::rename(server.path("log"), server.path("log.1")).unwrap();
+    client.script::<()>(
+        "redis.log(redis.LOG_WARNING, 'a\\n1:M forged') redis.log(redis.LOG_DEBUG, 'b')",
+        "",
+        "",
+    );
+    assert_eq!(server.log().lines().count(), 1);
+    assert!(server.log().ends_with("1:M forged\n"), "{}", server.log());
+
+    fs::create_dir(server.path("inner")).unwrap();
+    client.run::<()>("CONFIG SET dir inner log-format json loglevel debug");
+    client.script::<()>("redis.log(redis.LOG_DEBUG, 'moved')", "", "");
+    let log = || fs::read_to_string(server.path("inner/log")).unwrap();
+    eventually(|| log().contains(r#""level":"debug","message":"moved"}"#));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_oom_score_follows_its_settings() {
+    let server = Server::start(&["--oom-score-adj", "absolute", "--oom-score-adj-values", "2000 0 0"]);
+    let mut client = server.connect();
+    let path = format!("/proc/{}/oom_score_adj", client.info("process_id"));
+    let score = |path: &str| fs::read_to_string(path).unwrap().trim().parse::<i32>().unwrap();
+    let inherited = score("/proc/self/oom_score_adj");
+    assert_eq!(score(&path), 1000);
+    client.call::<()>(&["CONFIG", "SET", "oom-score-adj", "relative", "oom-score-adj-values", "5 0 0"]);
+    assert_eq!(score(&path), (inherited + 5).min(1000));
+    client.run::<()>("CONFIG SET oom-score-adj no");
+    assert_eq!(score(&path), inherited);
+}

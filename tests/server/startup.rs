@@ -76,3 +76,9 @@ fn signals_and_shutdown_stop_the_server_cleanly() {
         assert!(server.wait_for_exit().success());
     }
 }
+
+#[test]
+fn a_log_file_that_cannot_be_written_stops_even_a_daemon() {
+    let cause = refusal(&["--daemonize", "yes", "--logfile", "no/such/folder"]);
+    assert!(cause.contains("cannot open the log file no/such/folder"), "{cause}");
+}

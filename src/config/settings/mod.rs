@@ -46,19 +46,35 @@ macro_rules! settings {
 }
 
 pub mod access;
+mod cluster;
 pub mod eviction;
+mod inert;
+mod lacking;
 pub mod network;
+pub mod process;
+mod replication;
 
-pub static SETTINGS: LazyLock<Vec<&Setting>> =
-    LazyLock::new(|| [network::ROWS, access::ROWS, eviction::ROWS, ROWS].into_iter().flatten().collect());
+pub static SETTINGS: LazyLock<Vec<&Setting>> = LazyLock::new(|| {
+    let own = [network::ROWS, access::ROWS, eviction::ROWS, process::ROWS, ROWS];
+    own.into_iter().chain([replication::ROWS, cluster::ROWS, inert::ROWS, lacking::ROWS]).flatten().collect()
+});
 
 settings! {
     pub struct Config at [] {
         pub network: network::Network,
         pub access: access::Rights,
         pub eviction: eviction::Eviction,
+        pub process: process::Process,
+        pub replication: Box<replication::Replication>,
+        pub cluster: Box<cluster::Cluster>,
+        pub inert: Box<inert::Inert>,
+        pub lacking: Box<lacking::Lacking>,
         /// The configuration file, if one was given.
         pub file: Option<PathBuf>,
+        /// What the file's paths are relative to until it sets `dir`.
+        pub(super) started_in: PathBuf,
+        /// The settings without effect that the file or a flag has named.
+        pub ignored: std::collections::BTreeSet<&'static str>,
         /// Whether the file or a flag has given save points, which further ones then add to.
         pub(super) has_own_save_points: bool,
     }
@@ -70,11 +86,15 @@ settings! {
 
     Any notify_keyspace_events: Class = "notify-keyspace-events", Events, "";
     Any tracking_table_max_keys: usize = "tracking-table-max-keys", Int(0, i64::MAX), "1000000";
-    Any slowlog_log_slower_than: i64 = "slowlog-log-slower-than", Int(-1, i64::MAX), "10000";
-    Any slowlog_max_len: usize = "slowlog-max-len", Int(0, i64::MAX), "128";
+    Any slowlog_log_slower_than: i64 = "slowlog-log-slower-than" | "commandlog-execution-slower-than",
+        Int(-1, i64::MAX), "10000";
+    Any slowlog_max_len: usize = "slowlog-max-len" | "commandlog-slow-execution-max-len", Int(0, i64::MAX), "128";
+    Any slowlog_entry_max_argc: usize = "slowlog-entry-max-argc", Int(2, I32), "32";
+    Any slowlog_entry_max_string_len: usize = "slowlog-entry-max-string-len", Int(1, i64::MAX), "128";
     Any latency_monitor_threshold: u64 = "latency-monitor-threshold", Int(0, i64::MAX), "0";
     Any latency_tracking: bool = "latency-tracking", YesNo, "yes";
     Any latency_percentiles: Vec<f64> = "latency-tracking-info-percentiles", Percentiles, "50 99 99.9";
+    Startup metrics_port: u16 = "metrics-port", Int(0, 65535), "0";
 
     Any loglevel: LogLevel = "loglevel", LOG_LEVEL, "notice";
     Startup databases: usize = "databases", Int(1, 1 << 16), "16";
@@ -106,28 +126,6 @@ settings! {
 
     Any stream_node_max_entries: usize = "stream-node-max-entries", Int(0, i64::MAX), "100";
     Any stream_node_max_bytes: usize = "stream-node-max-bytes", Memory(0), "4096";
-
-    Inert hash_entries: i64 = "hash-max-listpack-entries" | "hash-max-ziplist-entries", Int(0, i64::MAX), "512";
-    Inert hash_value: usize = "hash-max-listpack-value" | "hash-max-ziplist-value", Memory(0), "64";
-    Inert list_size: i64 = "list-max-listpack-size" | "list-max-ziplist-size", Int(-I32 - 1, I32), "-2";
-    Inert list_compress_depth: i64 = "list-compress-depth", Int(0, I32), "0";
-    Inert set_integers: i64 = "set-max-intset-entries", Int(0, i64::MAX), "512";
-    Inert set_entries: i64 = "set-max-listpack-entries", Int(0, i64::MAX), "128";
-    Inert set_value: usize = "set-max-listpack-value", Memory(0), "64";
-    Inert zset_entries: i64 = "zset-max-listpack-entries" | "zset-max-ziplist-entries", Int(0, i64::MAX), "128";
-    Inert zset_value: usize = "zset-max-listpack-value" | "zset-max-ziplist-value", Memory(0), "64";
-    Inert aof_rdb_preamble: bool = "aof-use-rdb-preamble", YesNo, "yes";
-    Inert aof_incremental_fsync: bool = "aof-rewrite-incremental-fsync", YesNo, "yes";
-    Inert rdb_incremental_fsync: bool = "rdb-save-incremental-fsync", YesNo, "yes";
-    Inert no_fsync_on_rewrite: bool = "no-appendfsync-on-rewrite", YesNo, "no";
-    Inert sanitize_payloads: u8 = "sanitize-dump-payload", Choice(&[("no", 0), ("yes", 1), ("clients", 2)]), "no";
-    Inert active_rehashing: bool = "activerehashing", YesNo, "yes";
-    Inert dynamic_hz: bool = "dynamic-hz", YesNo, "yes";
-    Inert lazy_eviction: bool = "lazyfree-lazy-eviction", YesNo, "no";
-    Inert lazy_expire: bool = "lazyfree-lazy-expire", YesNo, "no";
-    Inert lazy_server_del: bool = "lazyfree-lazy-server-del", YesNo, "no";
-    Inert lazy_user_del: bool = "lazyfree-lazy-user-del", YesNo, "no";
-    Inert lazy_user_flush: bool = "lazyfree-lazy-user-flush", YesNo, "no";
 }
 
 #[cfg(test)]
@@ -142,6 +140,14 @@ mod tests {
             let printed = (setting.get)(&config);
             assert_eq!((setting.set)(&mut config, &printed), Ok(()), "{}", setting.names[0]);
             assert_eq!((setting.get)(&config), printed);
+        }
+    }
+
+    #[test]
+    fn no_two_settings_share_a_name() {
+        let mut seen = std::collections::HashSet::new();
+        for name in SETTINGS.iter().flat_map(|setting| setting.names) {
+            assert!(seen.insert(name), "{name}");
         }
     }
 }
