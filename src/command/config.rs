@@ -59,9 +59,6 @@ fn set(cx: &mut Context, args: Args) -> Outcome {
         let setting = Setting::find(name).ok_or_else(unknown)?;
         match setting.access {
             Access::Startup => return Err(failed(name, "can't set immutable config")),
-            Access::Unchanged if (setting.get)(&cx.config).as_bytes() != *value => {
-                return Err(failed(name, "can't set immutable config"));
-            }
             Access::Protected if !cx.may_use(cx.config.enable_protected_configs) => {
                 return Err(failed(name, "can't set protected config"));
             }

@@ -20,8 +20,6 @@ pub enum Access {
     Any,
     /// In the file or by a flag only.
     Startup,
-    /// As `Startup`, but setting the value that it has is no error, since Redis can change it.
-    Unchanged,
     /// At run time only if `enable-protected-configs` allows it.
     Protected,
     /// Always, to no effect: it tunes a part of Redis that has no counterpart here.

@@ -10,7 +10,7 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::task::{spawn_blocking, spawn_local};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{Server, listener};
+use super::{Server, socket};
 use crate::engine::metrics::Reading;
 
 const LONGEST_REQUEST: usize = 8 << 10;
@@ -36,7 +36,7 @@ pub fn start(server: &Rc<Server>) -> Result<(), String> {
     let latest = Mutex::new((Reading::default(), Instant::now()));
     let endpoint =
         Rc::new(Endpoint { server: server.clone(), places: Semaphore::new(MOST_CONNECTIONS), latest });
-    for listener in listener::bind(&network, port).map_err(|cause| format!("metrics-port: {cause}"))? {
+    for listener in socket::bind(&network, port).map_err(|cause| format!("metrics-port: {cause}"))? {
         spawn_local(endpoint.clone().accept(listener));
     }
     Ok(())
