@@ -53,7 +53,7 @@ fn set(cx: &mut Context, args: Args) -> Outcome {
     };
     let pairs = args.pairs(2, "config|set").map_err(|_| Error::Syntax)?;
     let mut settings: Vec<&Setting> = Vec::new();
-    for [name, value] in pairs {
+    for [name, _] in pairs {
         let unknown =
             || Error::quoting("ERR Unknown option or number of arguments for CONFIG SET - '", name, "'");
         let setting = Setting::find(name).ok_or_else(unknown)?;
@@ -93,8 +93,8 @@ fn set(cx: &mut Context, args: Args) -> Outcome {
 
 fn rewrite(cx: &mut Context, _: Args) -> Outcome {
     let file =
-        cx.config.file.as_ref().ok_or(Error::Fixed("ERR The server is running without a config file"))?;
-    if let Err(cause) = cx.config.rewrite(file) {
+        cx.config.file.clone().ok_or(Error::Fixed("ERR The server is running without a config file"))?;
+    if let Err(cause) = cx.refresh_access_config().and_then(|()| cx.config.rewrite(&file)) {
         tracing::warn!("CONFIG REWRITE failed: {cause}");
         return Err(Error::quoting("ERR Rewriting config file: ", cause.as_bytes(), ""));
     }

@@ -166,8 +166,14 @@ impl Config {
     fn append_the_rest(&self, draft: &mut Draft, path: &Path) -> Result<(), String> {
         let Loader { config: loaded, included_users, .. } = self.load_draft(draft, path)?;
         let names: HashSet<_> = self.access.users.iter().map(|user| user.words.first()).collect();
-        if let Some(deleted) = included_users.iter().find(|user| !names.contains(&user.words.first())) {
-            return Err(format!("{} declares a user that has been deleted", deleted.origin));
+        for missing in included_users.iter().filter(|user| !names.contains(&user.words.first())) {
+            if missing.words.first().is_none_or(|name| name != "default") {
+                return Err(format!("{} declares a user that has been deleted", missing.origin));
+            }
+            // The default user has no line while `requirepass` says all that there is to say of it.
+            let password = &self.access.requirepass;
+            let password = if password.is_empty() { "nopass".into() } else { format!(">{password}") };
+            draft.append("user", &["default", "on", &password, "~*", "&*", "+@all"].map(str::to_owned));
         }
         for setting in self.differences(&loaded) {
             draft.remove(setting);

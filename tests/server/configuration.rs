@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use crate::support::{INDIVIS, Server, eventually};
 
-/// What stock files set beside the network, access and eviction, several directives to a line.
+/// What stock files set, several directives to a line.
 const STOCK: &str = r#"daemonize no; pidfile /no/such/folder/redis.pid; loglevel notice; logfile ""; databases 16
     always-show-logo no; set-proc-title yes; proc-title-template "{title} {listen-addr}"; locale-collate ""
     hide-user-data-from-log yes; stop-writes-on-bgsave-error yes; rdbcompression yes; rdb-del-sync-files no; dir ./
@@ -14,7 +14,9 @@ const STOCK: &str = r#"daemonize no; pidfile /no/such/folder/redis.pid; loglevel
     repl-diskless-sync-max-replicas 0; repl-diskless-load disabled; repl-disable-tcp-nodelay no; slave-priority 100
     dual-channel-replication-enabled no; lazyfree-lazy-eviction yes; replica-lazy-flush yes; oom-score-adj no
     oom-score-adj-values 0 200 800; disable-thp yes; appendfilename "appendonly.aof"; aof-timestamp-enabled no
-    notify-keyspace-events ""; list-max-listpack-size -2; array-slice-size 4096; jemalloc-bg-thread yes"#;
+    notify-keyspace-events ""; list-max-listpack-size -2; array-slice-size 4096; jemalloc-bg-thread yes
+    bind 127.0.0.1 -::1; protected-mode yes; tcp-backlog 511; timeout 0; tcp-keepalive 300; acllog-max-len 128
+    client-output-buffer-limit normal 0 0 0; client-output-buffer-limit replica 256mb 64mb 60"#;
 
 fn start_with_file(text: &str) -> (Server, tempfile::TempDir) {
     let folder = tempfile::tempdir().unwrap();
@@ -53,6 +55,22 @@ fn a_rewritten_file_brings_the_settings_back() {
     assert!(fs::read_to_string(&file).unwrap().starts_with("# Mine\nhz 6\n"));
     let restarted = Server::start(&[file.to_str().unwrap()]);
     assert_eq!(restarted.connect().run::<Vec<String>>("CONFIG GET masterauth")[1], secret);
+}
+
+#[test]
+fn a_rewritten_file_brings_the_users_back() {
+    let included = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&included, "user default on nopass ~* &* +@all\nuser old off\n").unwrap();
+    let (server, folder) = start_with_file(&format!("include {}\n", included.path().display()));
+    let mut client = server.connect();
+    client.run::<()>("ACL SETUSER old on >a +get ~'a (~b +set)");
+    client.run::<()>("ACL SETUSER new");
+    client.call::<()>(&["CONFIG", "SET", "requirepass", "c \"\n"]);
+    client.run::<()>("CONFIG REWRITE");
+    let restarted = Server::start(&[folder.path().join("redis.conf").to_str().unwrap()]);
+    let mut other = restarted.connect();
+    other.call::<()>(&["AUTH", "c \"\n"]);
+    assert_eq!(other.run::<Vec<String>>("ACL LIST"), client.run::<Vec<String>>("ACL LIST"));
 }
 
 #[test]
