@@ -53,12 +53,15 @@ fn set(cx: &mut Context, args: Args) -> Outcome {
     };
     let pairs = args.pairs(2, "config|set").map_err(|_| Error::Syntax)?;
     let mut settings: Vec<&Setting> = Vec::new();
-    for [name, _] in pairs {
+    for [name, value] in pairs {
         let unknown =
             || Error::quoting("ERR Unknown option or number of arguments for CONFIG SET - '", name, "'");
         let setting = Setting::find(name).ok_or_else(unknown)?;
         match setting.access {
             Access::Startup => return Err(failed(name, "can't set immutable config")),
+            Access::Unchanged if (setting.get)(&cx.config).as_bytes() != *value => {
+                return Err(failed(name, "can't set immutable config"));
+            }
             Access::Protected if !cx.may_use(cx.config.enable_protected_configs) => {
                 return Err(failed(name, "can't set protected config"));
             }

@@ -20,6 +20,9 @@ pub enum Access {
     Any,
     /// In the file or by a flag only.
     Startup,
+    /// As `Startup`, but setting the value that it has is no error: tools that write back all that CONFIG GET
+    /// gave them know to leave out only Redis's own start-up settings.
+    Unchanged,
     /// At run time only if `enable-protected-configs` allows it.
     Protected,
     /// Always, to no effect: it tunes a part of Redis that has no counterpart here.

@@ -17,8 +17,11 @@ settings! {
     Any key_memory_histograms: bool = "key-memory-histograms",
         Only(YesNo, &["no"], "histograms of key sizes"), "no";
     Any import_mode: bool = "import-mode", Only(YesNo, &["no"], "import mode"), "no";
-    Startup hash_seed: String = "hash-seed", Only(Text, &[""], "a fixed hash seed"), "";
+    Any hash_seed: String = "hash-seed", Only(Text, &[""], "a fixed hash seed"), "";
     Startup socket_mark_id: u64 = "socket-mark-id", Only(Int(0, i64::MAX), &["0"], "marking sockets"), "0";
-    Startup mptcp: bool = "mptcp", Only(YesNo, &["no"], "multipath TCP"), "no";
+    Any mptcp: bool = "mptcp", Only(YesNo, &["no"], "multipath TCP"), "no";
+    Any unixsocketgroup: String = "unixsocketgroup", Only(Text, &[""], "choosing the socket's group"), "";
+    Any tls_auto_reload_interval: u64 = "tls-auto-reload-interval",
+        Only(Int(0, I32), &["0"], "reloading certificates on a timer"), "0";
     Any rdma_port: u16 = "rdma-port", Only(Int(0, 65535), &["0"], "RDMA"), "0";
 }

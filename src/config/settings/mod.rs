@@ -94,7 +94,7 @@ settings! {
     Any latency_monitor_threshold: u64 = "latency-monitor-threshold", Int(0, i64::MAX), "0";
     Any latency_tracking: bool = "latency-tracking", YesNo, "yes";
     Any latency_percentiles: Vec<f64> = "latency-tracking-info-percentiles", Percentiles, "50 99 99.9";
-    Startup metrics_port: u16 = "metrics-port", Int(0, 65535), "0";
+    Unchanged metrics_port: u16 = "metrics-port", Int(0, 65535), "0";
 
     Any loglevel: LogLevel = "loglevel", LOG_LEVEL, "notice";
     Startup databases: usize = "databases", Int(1, 1 << 16), "16";
