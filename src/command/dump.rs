@@ -73,7 +73,7 @@ fn restore(cx: &mut Context, args: Args) -> Outcome {
     }
     let mut slot = cx.db.slot(key);
     slot.put(entry, Event::generic("restore"));
-    slot.set_idle(options.idle_seconds.unwrap_or(0).try_into().unwrap_or(u32::MAX));
+    slot.restore_use(options.idle_seconds, options.frequency);
     if let Some(deadline) = deadline.filter(|_| !options.is_absolute)
         && let Some(log) = cx.db.log_instead()
     {

@@ -20,7 +20,7 @@ pub fn commands() -> Vec<Command> {
         Command::container("object").since("2.2.3").about("Tells about a key beside its value."),
         Command::new("object|encoding @key", 3, |cx, args| answer(cx, args, |reply, entry| Ok(reply.bulk(encoding(entry)))))
             .flags(READONLY).key(2, RO).tips("nondeterministic_output").since("2.2.3").about("Names the encoding that Redis would use for the value."),
-        Command::new("object|freq @key", 3, |cx, args| answer(cx, args, |_, _| Err(NO_FREQUENCY)))
+        Command::new("object|freq @key", 3, freq)
             .flags(READONLY).key(2, RO).tips("nondeterministic_output").since("4.0.0").about("Tells how often the key is used, under an LFU policy."),
         Command::new("object|idletime @key", 3, idletime)
             .flags(READONLY).key(2, RO).tips("nondeterministic_output").since("2.2.3").about("Gives the seconds since the key was last used."),
@@ -34,6 +34,10 @@ const NO_FREQUENCY: Error = Error::Fixed(
     "ERR An LFU maxmemory policy is not selected, access frequency not tracked. Please note that when \
      switching between policies at runtime LRU and LFU data will take some time to adjust.",
 );
+const NO_IDLE_TIME: Error = Error::Fixed(
+    "ERR An LFU maxmemory policy is selected, idle time not tracked. Please note that when switching \
+     between policies at runtime LRU and LFU data will take some time to adjust.",
+);
 
 fn answer(cx: &mut Context, args: Args, about: impl FnOnce(&mut Reply, &Entry) -> Outcome) -> Outcome {
     match cx.db.inspect(args[2]) {
@@ -42,9 +46,20 @@ fn answer(cx: &mut Context, args: Args, about: impl FnOnce(&mut Reply, &Entry) -
     }
 }
 
+fn freq(cx: &mut Context, args: Args) -> Outcome {
+    match cx.db.inspect_use(args[2]) {
+        Some(_) if !cx.config.eviction.policy.counts_uses() => Err(NO_FREQUENCY),
+        Some((entry, unit)) => Ok(cx.reply.int(unit.frequency(entry).into())),
+        None => Ok(cx.reply.null()),
+    }
+}
+
 fn idletime(cx: &mut Context, args: Args) -> Outcome {
-    let second = (cx.db.now() / 1000) as u32;
-    answer(cx, args, |reply, entry| Ok(reply.int(entry.idle_seconds(second).into())))
+    match cx.db.inspect_use(args[2]) {
+        Some(_) if cx.config.eviction.policy.counts_uses() => Err(NO_IDLE_TIME),
+        Some((entry, unit)) => Ok(cx.reply.int(unit.idle_seconds(entry))),
+        None => Ok(cx.reply.null()),
+    }
 }
 
 /// Clients expect Redis's names, so this is what Redis would call the same data. It reads no more of a

@@ -23,6 +23,7 @@ impl Event {
     pub const EXPIRE: Self = Self::generic("expire");
     pub const PERSIST: Self = Self::generic("persist");
     pub const EXPIRED: Self = Self { class: Class::EXPIRED, name: "expired" };
+    pub const EVICTED: Self = Self { class: Class::EVICTED, name: "evicted" };
     pub const MISS: Self = Self { class: Class::MISS, name: "keymiss" };
     pub const NEW: Self = Self { class: Class::NEW, name: "new" };
 
@@ -44,6 +45,8 @@ pub enum Change {
     Written,
     /// The key was removed because its deadline had passed.
     Expired,
+    /// The key was removed to make room.
+    Evicted,
     /// Nothing more changed: the effect is only its event.
     Notice,
 }
@@ -131,6 +134,10 @@ impl Effects {
 
     pub fn size(&self) -> usize {
         size_of_val(&*self.list) + self.keys.len()
+    }
+
+    pub(super) fn footprint(&self) -> usize {
+        self.list.capacity() * size_of::<Effect<Range<usize>>>() + self.keys.capacity()
     }
 
     pub(super) fn mark(&self) -> (usize, usize) {

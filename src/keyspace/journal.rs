@@ -13,7 +13,8 @@ use hashbrown::HashTable;
 use super::{Database, reclaim};
 use crate::collections::table::Item;
 use crate::collections::varint;
-use crate::memory;
+use crate::config::eviction::Among;
+use crate::memory::{self, Exemption};
 use crate::value::{Entry, Large};
 
 /// A unit with fewer records does not look for repeated copies of one key.
@@ -64,12 +65,14 @@ pub struct Journal {
     owned: usize,
     /// Memory in use when the first boxed value or database was retained.
     used_at_first_retained: Option<usize>,
+    /// How many records [`Self::footprint`] has been through, and the bytes of what they retain.
+    measured: (usize, usize),
     /// Records that restore a whole key whatever happens to it later, as a hash and an index. Such a
     /// key needs no second copy.
     covered: HashTable<(u64, usize)>,
     hasher: RandomState,
     /// Databases that are flushed for good, but that the running snapshot still needs.
-    pub(super) uncaptured: Vec<Database>,
+    pub(super) uncaptured: Vec<(Database, Exemption)>,
 }
 
 /// A point to roll back to.
@@ -100,6 +103,21 @@ impl Journal {
     pub(super) fn cost(&self) -> usize {
         let own = size_of_val(&*self.records) + self.arena.len() + self.owned + self.covered.len() * 20;
         self.used_at_first_retained.map_or(own, |before| own.max(memory::used().saturating_sub(before)))
+    }
+
+    /// All the memory that the journal holds, with an estimate of the values and databases that it retains.
+    pub(super) fn footprint(&mut self) -> usize {
+        if self.used_at_first_retained.is_some() {
+            let sizes = self.records[self.measured.0..].iter_mut().map(|(_, record)| match record {
+                Record::Restore(entry) if entry.is_large() => entry.footprint(64),
+                Record::Unflush(database) => database.measure(Among::AllKeys),
+                _ => 0,
+            });
+            self.measured.1 += sizes.sum::<usize>();
+            self.measured.0 = self.records.len();
+        }
+        let buffers = self.records.capacity() * size_of::<(usize, Record)>() + self.arena.capacity();
+        buffers + self.covered.allocation_size() + self.owned + self.measured.1
     }
 
     #[inline(always)]
@@ -237,7 +255,7 @@ impl Journal {
             undo(record, db, databases, &self.arena);
         }
         self.arena.truncate(mark.arena);
-        self.owned = mark.owned;
+        (self.owned, self.measured) = (mark.owned, (0, 0));
     }
 
     /// Makes the changes so far final, and stops recording.
@@ -251,6 +269,7 @@ impl Journal {
 
     fn clear(&mut self) {
         if self.used_at_first_retained.take().is_some() {
+            self.measured = (0, 0);
             for (_, record) in self.records.drain(..) {
                 match record {
                     Record::Restore(entry) => reclaim::entry(entry),
@@ -268,8 +287,13 @@ impl Journal {
     }
 }
 
-fn discard(database: Database, uncaptured: &mut Vec<Database>) {
-    if database.cursor.is_some() { uncaptured.push(database) } else { reclaim::database(database) }
+fn discard(mut database: Database, uncaptured: &mut Vec<(Database, Exemption)>) {
+    if database.cursor.is_some() {
+        let exemption = Exemption::new(database.measure(Among::AllKeys));
+        uncaptured.push((database, exemption));
+    } else {
+        reclaim::database(database);
+    }
 }
 
 fn undo(record: Record, db: usize, databases: &mut [Database], arena: &[u8]) {

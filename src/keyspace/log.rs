@@ -45,7 +45,7 @@ impl Log {
     }
 
     /// Logs a removal that no command asked for.
-    pub(super) fn expired(&mut self, db: usize, key: &[u8]) {
+    pub(super) fn removed(&mut self, db: usize, key: &[u8]) {
         if self.wanted {
             self.target = db;
             self.command(&[b"DEL", key]);
@@ -82,6 +82,10 @@ impl Log {
         self.commands = 0;
         self.bytes.clear();
         self.bytes.shrink_to(1 << 20);
+    }
+
+    pub fn footprint(&self) -> usize {
+        self.bytes.capacity()
     }
 
     pub(super) fn mark(&self) -> Mark {

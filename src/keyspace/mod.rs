@@ -2,16 +2,19 @@
 //!
 //! Handlers read through typed views and write through guards ([`Slot`] for a whole key, [`Writer`]
 //! inside a value). A real change records its inverse in the journal and appends to the effects of the
-//! current *unit*: one outermost command, transaction, script or expiry step, with a fixed clock.
+//! current *unit*: one outermost command, transaction, script, expiry step or eviction, with a fixed clock.
 
+mod compaction;
 mod database;
 mod effects;
+mod eviction;
 mod expiry;
 mod hash;
 mod hash_expiry;
 mod journal;
 mod list;
 mod log;
+mod pressure;
 pub mod reclaim;
 mod set;
 mod slot;
@@ -19,18 +22,21 @@ mod snapshot;
 pub mod stream;
 mod string;
 mod unit;
+mod usage;
 mod writer;
 mod zset;
 
 pub use database::Database;
 pub use effects::{Change, Class, Effect, Event};
 pub use log::Log;
+pub use pressure::{Budget, Excess};
 pub use slot::Slot;
 pub use snapshot::Sink;
 pub use unit::{Savepoint, Unit};
+pub use usage::Usage;
 pub use writer::Writer;
 
-use crate::collections::table::Item;
+use crate::collections::table::{Item, Position};
 use crate::value::{Entry, Type};
 
 /// The key holds a value of another type.
@@ -44,6 +50,9 @@ pub struct Counters {
     pub expired: u64,
     pub expired_fields: u64,
     pub evicted: u64,
+    /// Nanoseconds for which memory was past its limit, without any spell that is still going on.
+    pub excess_time: u64,
+    pub compacted_bytes: u64,
 }
 
 pub struct Keyspace {
@@ -53,6 +62,10 @@ pub struct Keyspace {
     pub unit: Unit,
     pub counters: Counters,
     sweeper: expiry::Sweeper,
+    aging: usage::Aging,
+    pub pool: eviction::Pool,
+    pub compactor: compaction::Compactor,
+    pub pressure: pressure::Pressure,
 }
 
 impl Keyspace {
@@ -63,6 +76,10 @@ impl Keyspace {
             unit: Unit::default(),
             counters: Counters::default(),
             sweeper: expiry::Sweeper::default(),
+            aging: usage::Aging::default(),
+            pool: eviction::Pool::default(),
+            compactor: compaction::Compactor::default(),
+            pressure: pressure::Pressure::default(),
         }
     }
 
@@ -97,22 +114,33 @@ impl Keyspace {
     /// Looks a key up for a reader: counts a hit or miss, but not a use.
     #[inline]
     pub fn inspect(&mut self, key: &[u8]) -> Option<&Entry> {
-        self.lookup(key).map(|entry| &*entry)
+        self.lookup(key).map(|position| &self.databases[self.selected].table[position])
     }
 
     /// Looks a key up for a reader, and counts that as a use of it.
     #[inline]
     pub fn entry(&mut self, key: &[u8]) -> Option<&Entry> {
-        let access = self.unit.access;
-        let entry = self.lookup(key)?;
-        if let Some(access) = access {
-            entry.set_access(access);
-        }
+        let position = self.lookup(key)?;
+        let entry = &mut self.databases[self.selected].table[position];
+        self.unit.note_use(entry);
         Some(entry)
     }
 
+    /// Counts a use of a key, even for a caller who leaves none otherwise. Returns whether it exists.
+    pub fn touch(&mut self, key: &[u8]) -> bool {
+        let access = std::mem::replace(&mut self.unit.access, self.unit.usage.trace);
+        let exists = self.entry(key).is_some();
+        self.unit.access = access;
+        exists
+    }
+
+    /// As [`Self::inspect`], with the unit that can read the entry's stamp.
+    pub fn inspect_use(&mut self, key: &[u8]) -> Option<(&Entry, &Unit)> {
+        self.lookup(key).map(|position| (&self.databases[self.selected].table[position], &self.unit))
+    }
+
     #[inline(always)]
-    fn lookup(&mut self, key: &[u8]) -> Option<&mut Entry> {
+    fn lookup(&mut self, key: &[u8]) -> Option<Position> {
         let is_hidden = self.unit.keeps_expired && self.current().live(key, self.horizon()).is_none();
         let Some(Ok(position)) = (if is_hidden { None } else { Some(self.locate(self.selected, key)) })
         else {
@@ -121,7 +149,7 @@ impl Keyspace {
             return None;
         };
         self.counters.hits += 1;
-        Some(&mut self.databases[self.selected].table[position])
+        Some(position)
     }
 
     #[inline]
@@ -184,6 +212,7 @@ impl Keyspace {
         self.slot_in(to.0, to.1).vacate();
         let mut entry = self.slot_in(from.0, from.1).take();
         entry.rename(to.1);
+        entry.set_stamp(self.unit.first_stamp());
         self.databases[to.0].put(entry);
         self.unit.journal.moved(from, to);
         self.unit.effects.push(to.0, to.1, Change::Notice, Event::NEW);
@@ -194,7 +223,7 @@ impl Keyspace {
     /// Adds an entry from a file, with no effects. Returns false if its key was there already.
     #[inline]
     pub fn load(&mut self, db: usize, mut entry: Entry) -> bool {
-        entry.set_access(self.unit.second());
+        entry.set_stamp(self.unit.first_stamp());
         self.databases[db].put(entry).is_none()
     }
 
@@ -225,6 +254,12 @@ impl Keyspace {
                 return Some(key);
             }
         }
+    }
+
+    /// Where a walk over every key goes on, given where it does in `db`.
+    fn walk_on(&self, db: usize, next: Option<u64>) -> Option<(usize, u64)> {
+        let later = || (db + 1..self.databases.len()).find(|&db| self.databases[db].len() > 0);
+        next.map(|hash| (db, hash)).or_else(|| Some((later()?, 0)))
     }
 
     /// Undoes everything since `savepoint`, which the journal must cover.

@@ -24,9 +24,7 @@ impl<'a> Slot<'a> {
     ) -> Self {
         if let Ok(position) = place {
             unit.preserve(database, position);
-            if let Some(access) = unit.access {
-                database.table[position].set_access(access);
-            }
+            unit.note_use(&mut database.table[position]);
         }
         Self { database, unit, db, key, place }
     }
@@ -39,13 +37,15 @@ impl<'a> Slot<'a> {
     /// Stores `entry`, which has this slot's key, in place of any old value and deadline.
     #[inline]
     pub fn put(&mut self, mut entry: Entry, event: Event) {
-        entry.set_access(self.unit.second());
         match self.place {
             Ok(position) => {
+                entry.set_stamp(self.database.table[position].stamp());
+                self.unit.note_change(&mut entry);
                 self.notify_overwrite(&entry);
                 self.unit.journal.replaced(self.db, self.database.replace(position, entry));
             }
             Err(vacancy) => {
+                entry.set_stamp(self.unit.first_stamp());
                 self.place = Ok(self.database.insert(vacancy, entry));
                 self.created();
             }
@@ -98,15 +98,15 @@ impl<'a> Slot<'a> {
         if let Ok(position) = self.place {
             self.unit.journal.deadline(self.db, &self.database.table[position]);
             self.database.set_deadline(position, deadline);
+            self.unit.note_change(&mut self.database.table[position]);
             self.unit.changed(self.db, self.key, event);
         }
     }
 
-    /// Makes a key that was just stored look as if it had not been used for this long.
-    pub fn set_idle(&mut self, seconds: u32) {
+    /// Gives a key that was just stored the past that it had elsewhere, or none.
+    pub fn restore_use(&mut self, idle_seconds: Option<i64>, frequency: Option<u8>) {
         if let Ok(position) = self.place {
-            self.database.table[position]
-                .set_access(self.unit.second().wrapping_sub(seconds.min((1 << 24) - 1)));
+            self.database.table[position].set_stamp(self.unit.restored_stamp(idle_seconds, frequency));
         }
     }
 

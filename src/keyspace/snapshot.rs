@@ -87,12 +87,14 @@ impl Keyspace {
             return;
         };
         // Flushed databases come first, since they hold memory for nothing else.
-        let mut databases = flushed.iter_mut().chain(&mut self.databases);
+        let mut databases = flushed.iter_mut().map(|(database, _)| database).chain(&mut self.databases);
         let Some((cursor, database)) = databases.find_map(|database| Some((database.cursor?, database)))
         else {
             return self.unit.sink.take().map_or((), |sink| sink.finish());
         };
         database.advance(cursor, sink);
-        flushed.extract_if(.., |database| database.cursor.is_none()).for_each(reclaim::database);
+        flushed
+            .extract_if(.., |(database, _)| database.cursor.is_none())
+            .for_each(|(database, _)| reclaim::database(database));
     }
 }

@@ -2,6 +2,7 @@
 
 use super::effects::Effects;
 use super::journal::{self, Journal};
+use super::usage::{Trace, Usage};
 use super::{Change, Database, Event, Log, Sink, log};
 
 #[derive(Default)]
@@ -11,8 +12,9 @@ pub struct Unit {
     pub(super) now: i64,
     /// Deadlines before this have passed.
     pub(super) horizon: i64,
-    /// What a key that is used now gets as its access time, unless the caller leaves those alone.
-    pub(super) access: Option<u32>,
+    pub usage: Usage,
+    /// What a use leaves on a key, unless the caller or the policy leaves keys alone.
+    pub(super) access: Option<Trace>,
     /// Whether reads leave expired keys in place, hidden, because writes are paused.
     pub keeps_expired: bool,
     /// Writes since the server started, not counting expiry.
@@ -39,7 +41,7 @@ impl Unit {
     pub fn begin(&mut self, now_us: i64) {
         (self.now_us, self.now) = (now_us, now_us / 1000);
         self.horizon = self.now;
-        self.access = Some(self.second());
+        self.access = self.usage.trace;
     }
 
     /// Lets nothing expire in this unit. A log that is being replayed says itself what expired, and when.
@@ -53,11 +55,6 @@ impl Unit {
 
     pub fn now_us(&self) -> i64 {
         self.now_us
-    }
-
-    #[inline]
-    pub(super) fn second(&self) -> u32 {
-        (self.now / 1000) as u32
     }
 
     #[inline(always)]
@@ -81,6 +78,11 @@ impl Unit {
     #[inline]
     pub fn journal_cost(&self) -> usize {
         self.journal.cost() + self.effects.size()
+    }
+
+    /// The memory of the journal and the effects, which the unit's end frees or leaves to the next.
+    pub fn footprint(&mut self) -> usize {
+        self.journal.footprint() + self.effects.footprint()
     }
 
     /// Makes the changes so far final. Earlier savepoints must not be used again.

@@ -38,7 +38,7 @@ impl<'a, T: Type> Writer<'a, T> {
             Ok(_) => return Err(WrongType),
             Err(vacancy) => {
                 let mut entry = Entry::packed(slot.key, T::KIND, &[], None);
-                entry.set_access(slot.unit.second());
+                entry.set_stamp(slot.unit.first_stamp());
                 (slot.database.insert(vacancy, entry), Origin::Created)
             }
         };
@@ -133,7 +133,9 @@ impl<T: Type> Drop for Writer<'_, T> {
         }
         let event = Event { class: Class::of(T::KIND), name: self.event };
         self.slot.unit.changed(self.slot.db, self.slot.key, event);
-        if self.entry().is_spent() {
+        let entry = &mut self.slot.database.table[self.position];
+        self.slot.unit.note_change(entry);
+        if entry.is_spent() {
             self.slot.vacate();
             self.slot.notify(Event::DELETE);
         }

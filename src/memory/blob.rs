@@ -114,6 +114,19 @@ impl Blob {
         super::block_size(prefix(self.len()) + self.len())
     }
 
+    /// Whether the block lies in a thinly used page, which a clone would not.
+    #[inline]
+    pub(super) fn is_stranded(&self) -> bool {
+        // SAFETY: the size selects the allocator that made the block.
+        unsafe {
+            if prefix(self.len()) + self.len() <= super::slab::LARGEST {
+                super::slab::is_stranded(self.block())
+            } else {
+                super::global::is_stranded(self.block().as_ptr())
+            }
+        }
+    }
+
     /// Replaces `range` with `len` bytes of no particular value, and returns them to be filled.
     #[inline]
     pub fn splice(&mut self, range: Range<usize>, len: usize) -> &mut [u8] {

@@ -5,32 +5,59 @@
 #![allow(unsafe_code)]
 
 mod blob;
+mod exemption;
 mod global;
+mod mover;
 mod slab;
 
 use std::alloc::{self, Layout};
 use std::ptr::NonNull;
 
 pub use blob::Blob;
+pub use exemption::{Exemption, exempted};
+pub use mover::Mover;
+pub use slab::{collect, has_uncollected, return_some, spare};
 
-/// Returns memory that has lain unused to the system. Call it a few times a second.
+/// Gives up the memory that has lain unused since the last call. Call it a few times a second, and
+/// [`return_some`] after it.
 pub fn maintain() {
-    slab::maintain();
-    global::maintain();
+    slab::give_up_unneeded();
+    global::maintain(false);
+}
+
+/// As [`maintain`], but for all that is unused now.
+pub fn purge_soon() {
+    slab::give_up_spare();
+    global::maintain(true);
 }
 
 /// Bytes in live allocations, as seen from the executor's thread.
+#[inline]
 pub fn used() -> usize {
     global::used() + slab::used()
 }
 
+/// The resident bytes of the process, and those of them that are files such as the program.
+fn resident_and_mapped() -> Option<(usize, usize)> {
+    let text = std::fs::read_to_string("/proc/self/statm").ok()?;
+    let bytes = |field: usize| Some(text.split(' ').nth(field)?.parse::<usize>().ok()? * system_page());
+    Some((bytes(1)?, bytes(2)?))
+}
+
+fn system_page() -> usize {
+    // SAFETY: sysconf only reads a constant of the system.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
 /// Resident bytes of the process, or 0 where the system does not tell.
 pub fn resident() -> usize {
-    let pages = std::fs::read_to_string("/proc/self/statm")
-        .ok()
-        .and_then(|text| text.split(' ').nth(1)?.parse::<usize>().ok());
-    // SAFETY: sysconf only reads a constant of the system.
-    pages.unwrap_or(0) * unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize
+    resident_and_mapped().map_or(0, |(resident, _)| resident)
+}
+
+/// Bytes that the allocators hold, used or not. Where the system does not tell, only the slab's holes are known.
+pub fn held() -> usize {
+    let anonymous = resident_and_mapped().map_or(0, |(resident, mapped)| resident.saturating_sub(mapped));
+    anonymous.max(global::used() + slab::held())
 }
 
 /// Processor time that the process has spent in user code and in the kernel, in seconds.

@@ -1,9 +1,9 @@
 //! A key, its deadline and its value in one allocation, behind one thin pointer.
 //!
 //! ```text
-//! | flags: u8 | access: u24 | key length: varint | key | payload | deadline: i64, if any |
+//! | flags: 7 bits | stamp: 25 bits | key length: varint | key | payload | deadline: i64, if any |
 //!
-//! flags:  | unused | has field deadlines | captured | has deadline | boxed | kind: 3 |
+//! flags:  | has field deadlines | captured | has deadline | boxed | kind: 3 |
 //! ```
 //!
 //! The payload is a packed value or, if `boxed` is set, a `Box<Large>` that the entry owns. Nothing
@@ -17,13 +17,14 @@ use super::{Form, Hash, Kind, Large, Type};
 use crate::collections::packed::Buffer;
 use crate::collections::table::{Item, NEVER};
 use crate::collections::varint;
-use crate::memory::Blob;
+use crate::memory::{Blob, Mover};
 
 const KIND: u8 = 0b111;
 const BOXED: u8 = 1 << 3;
 const HAS_DEADLINE: u8 = 1 << 4;
 const CAPTURED: u8 = 1 << 5;
 const HAS_FIELD_DEADLINES: u8 = 1 << 6;
+const FLAG_BITS: u32 = 7;
 const HEADER: usize = 4;
 
 pub struct Entry(Blob);
@@ -159,19 +160,16 @@ impl Entry {
         self.0[0] = self.0[0] & !CAPTURED | if captured { CAPTURED } else { 0 };
     }
 
-    /// The low 24 bits of the second in which the key was last used.
-    pub fn access(&self) -> u32 {
-        u32::from_le_bytes([self.0[1], self.0[2], self.0[3], 0])
-    }
-
-    /// How long the key has been unused at this `second`. It starts again from 0 after 194 days.
-    pub fn idle_seconds(&self, second: u32) -> u32 {
-        second.wrapping_sub(self.access()) & 0xff_ffff
+    /// What the keyspace has noted of the key's use.
+    #[inline(always)]
+    pub fn stamp(&self) -> u32 {
+        u32::from_le_bytes(*self.0.first_chunk().expect("a header")) >> FLAG_BITS
     }
 
     #[inline(always)]
-    pub fn set_access(&mut self, access: u32) {
-        self.0[1..HEADER].copy_from_slice(&access.to_le_bytes()[..3]);
+    pub fn set_stamp(&mut self, stamp: u32) {
+        let header = self.0.first_chunk_mut().expect("a header");
+        *header = (stamp << FLAG_BITS | (u32::from(header[0]) % (1 << FLAG_BITS))).to_le_bytes();
     }
 
     #[inline(always)]
@@ -239,6 +237,27 @@ impl Entry {
         }
     }
 
+    /// Moves the entry if its memory calls for that. A boxed value stays where it is.
+    #[inline]
+    pub fn compact(&mut self, mover: &mut Mover) {
+        mover.blob(&mut self.0);
+    }
+
+    /// Does the same for one part of a boxed value, from 0 on. Returns where to go on, unless that was the last.
+    pub fn compact_boxed(&mut self, _from: u64, mover: &mut Mover) -> Option<u64> {
+        // SAFETY: the entry owns the box, and is given the one that takes its place.
+        let large = mover.boxed(unsafe { Box::from_raw(self.boxed()?) });
+        let range = self.payload_range();
+        self.0[range].copy_from_slice(&Box::into_raw(large).expose_provenance().to_ne_bytes());
+        match self.large_mut()?.1 {
+            Large::String(bytes) => {
+                mover.vector(bytes);
+                None
+            }
+            _ => None,
+        }
+    }
+
     /// Bytes of memory, without any boxed value.
     #[inline]
     pub fn own_footprint(&self) -> usize {
@@ -296,7 +315,8 @@ impl Item for Entry {
     #[inline]
     fn due(&self) -> i64 {
         let of_fields = if self.has_field_deadlines() { self.view::<Hash>().earliest() } else { None };
-        self.deadline().unwrap_or(NEVER).min(of_fields.unwrap_or(NEVER))
+        // Even the latest deadline tells the table that there is one.
+        self.deadline().map_or(NEVER, |deadline| deadline.min(NEVER - 1)).min(of_fields.unwrap_or(NEVER))
     }
 }
 

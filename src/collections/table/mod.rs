@@ -5,6 +5,7 @@
 //! hashes. A scan's cursor is therefore just a hash, valid across any resize, and the order of iteration
 //! depends on the contents alone, not on their history.
 
+mod sample;
 mod segment;
 #[cfg(test)]
 mod tests;
@@ -16,7 +17,7 @@ use std::sync::LazyLock;
 use foldhash::SharedSeed;
 use foldhash::quality::SeedableRandomState;
 
-use crate::memory;
+use crate::memory::{self, Mover};
 use segment::{MOST_SLOTS, Segment};
 
 /// The due time of an item that has none.
@@ -75,6 +76,13 @@ pub struct Table<T> {
     hasher: SeedableRandomState,
 }
 
+#[inline(always)]
+fn hash_with(state: &SeedableRandomState, key: &[u8]) -> u64 {
+    let mut hasher = state.build_hasher();
+    hasher.write(key);
+    hasher.finish()
+}
+
 impl<T: Item> Default for Table<T> {
     fn default() -> Self {
         let (directory, segments) = (vec![0], vec![Segment::new(0, 0)]);
@@ -100,9 +108,13 @@ impl<T: Item> Table<T> {
 
     #[inline(always)]
     pub fn hash(&self, key: &[u8]) -> u64 {
-        let mut hasher = self.hasher.build_hasher();
-        hasher.write(key);
-        hasher.finish()
+        hash_with(&self.hasher, key)
+    }
+
+    /// [`Self::hash`], for use while the table is borrowed.
+    pub fn hash_function(&self) -> impl Fn(&[u8]) -> u64 + use<T> {
+        let hasher = self.hasher.clone();
+        move |key| hash_with(&hasher, key)
     }
 
     #[inline(always)]
@@ -141,6 +153,16 @@ impl<T: Item> Table<T> {
             slot += 1;
         }
         Err(Vacancy { hash, position: Position { segment: index, slot: slot as u32 } })
+    }
+
+    /// Finds an item whose key has this hash.
+    pub fn find_by_hash(&self, hash: u64) -> Option<Position> {
+        let (index, segment) = self.segment_of(hash);
+        let tag = segment.tag(hash);
+        let mut run = (segment.seek(tag)..)
+            .map_while(|slot| Some((slot, segment.item(slot).filter(|it| it.tag() == tag)?)));
+        run.find(|(_, item)| self.hash(item.key()) == hash)
+            .map(|(slot, _)| Position { segment: index, slot: slot as u32 })
     }
 
     #[inline(never)]
@@ -210,7 +232,7 @@ impl<T: Item> Table<T> {
         if self[position].is_timed() {
             let due = self[position].due();
             let segment = &mut self.segments[position.segment as usize];
-            segment.earliest = segment.earliest.min(due);
+            (segment.earliest, segment.is_barren) = (segment.earliest.min(due), false);
         }
     }
 
@@ -359,11 +381,20 @@ impl<T: Item> Table<T> {
         segment.end()
     }
 
-    /// Any item, each with the same chance.
-    pub fn random(&self) -> Option<&T> {
-        let width = if let [only] = &*self.segments { only.slots.len() } else { self.widest };
-        let draw = || self.segments[fastrand::usize(..self.segments.len())].item(fastrand::usize(..width));
-        if self.is_empty() { None } else { std::iter::repeat_with(draw).flatten().next() }
+    /// As [`Self::visit_segment`], after moving the segment itself if its memory calls for that.
+    pub fn compact_segment(
+        &mut self,
+        from: u64,
+        mover: &mut Mover,
+        mut visit: impl FnMut(&mut T, &mut Mover),
+    ) -> Option<u64> {
+        if from == 0 {
+            mover.vector(&mut self.directory);
+            mover.vector(&mut self.segments);
+        }
+        let index = self.segment_of(from).0;
+        mover.vector(&mut self.segments[index as usize].slots);
+        self.visit_segment(from, |item| visit(item, mover))
     }
 
     /// No item is due before this.

@@ -22,11 +22,13 @@ pub struct Segment<T> {
     pub depth: u32,
     /// No item here is due before this.
     pub earliest: i64,
+    /// Whether a sample found none of the timed items that it wanted here, and none has come since.
+    pub is_barren: bool,
 }
 
 impl<T: Item> Segment<T> {
     pub fn new(start: u64, depth: u32) -> Self {
-        Self { slots: Vec::new(), homes: 0, len: 0, start, depth, earliest: NEVER }
+        Self { slots: Vec::new(), homes: 0, len: 0, start, depth, earliest: NEVER, is_barren: false }
     }
 
     /// The lowest hash of the next segment, if there is one.

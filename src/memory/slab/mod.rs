@@ -7,14 +7,18 @@
 //!
 //! A free block holds the offset of the next free one in its first two bytes. Only the owning thread
 //! touches a page's lists and counts. Another thread frees a block by pushing it on the page's `foreign`
-//! list, which the owner takes over whole in [`maintain`]; until then the block counts as used, so the
+//! list, which the owner takes over whole in [`collect`]; until then the block counts as used, so the
 //! page cannot be recycled under that thread.
+
+mod upkeep;
 
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+pub use upkeep::{collect, give_up_spare, give_up_unneeded, has_uncollected, return_some};
 
 /// The largest block that the slab serves.
 pub const LARGEST: usize = 1024;
@@ -30,6 +34,9 @@ const END: u16 = 1;
 #[repr(align(64))]
 struct Page {
     free: Cell<u16>,
+    /// In a region's first page: how many of the region's pages have been returned to the system.
+    returned_in_region: Cell<u8>,
+    is_returned: Cell<bool>,
     /// Offset of the first block that was never handed out. Memory past it is not resident yet.
     fresh: Cell<u32>,
     used: Cell<u32>,
@@ -45,8 +52,13 @@ struct Page {
 
 const _: () = assert!(size_of::<Page>() == 64);
 
-/// Addresses of the pages that have foreign blocks waiting. Its own address identifies the heap.
-type Inbox = Mutex<Vec<usize>>;
+/// Its own address identifies the heap.
+#[derive(Default)]
+struct Inbox {
+    /// Addresses of the pages that have foreign blocks waiting.
+    pages: Mutex<Vec<usize>>,
+    has_any: AtomicBool,
+}
 
 struct Heap {
     /// For each block size, the pages with room.
@@ -60,8 +72,10 @@ struct Heap {
 struct Spare {
     /// Empty pages that are still resident, most recently used last.
     warm: Vec<&'static Page>,
-    /// How many of `warm` nothing has needed since the last `maintain`.
+    /// How many of `warm` nothing has needed since the last [`give_up_unneeded`].
     unneeded: usize,
+    /// Empty pages that are about to be returned to the system.
+    cooling: Vec<&'static Page>,
     cold: Vec<&'static Page>,
     next_region: *mut u8,
     regions: usize,
@@ -70,7 +84,7 @@ struct Spare {
 thread_local! {
     static HEAP: Heap = const {
         let spare =
-            Spare { warm: Vec::new(), unneeded: 0, cold: Vec::new(), next_region: ptr::null_mut(), regions: 0 };
+            Spare { warm: Vec::new(), unneeded: 0, cooling: Vec::new(), cold: Vec::new(), next_region: ptr::null_mut(), regions: 0 };
         Heap {
             classes: [const { Cell::new(None) }; LARGEST / 4 + 1],
             inbox: Cell::new(None),
@@ -87,8 +101,21 @@ fn heap() -> &'static Heap {
     unsafe { &*HEAP.with(ptr::from_ref) }
 }
 
+#[inline]
 pub fn used() -> usize {
     heap().used.get()
+}
+
+/// Bytes in empty pages that are still resident.
+pub fn spare() -> usize {
+    let spare = heap().spare.borrow();
+    (spare.warm.len() + spare.cooling.len()) * PAGE
+}
+
+/// Bytes in the pages that have not been returned to the system.
+pub fn held() -> usize {
+    let spare = heap().spare.borrow();
+    spare.regions * REGION - spare.cold.len() * PAGE
 }
 
 #[inline(always)]
@@ -115,16 +142,35 @@ pub fn allocate(block: usize) -> NonNull<u8> {
 }
 
 /// # Safety
+/// `pointer` lies in a region.
+#[inline(always)]
+unsafe fn page_of(pointer: *mut u8) -> &'static Page {
+    let header = |address| (address & !(REGION - 1)) + address % REGION / PAGE * size_of::<Page>();
+    // SAFETY: a region starts with the headers of its pages, and is never unmapped.
+    unsafe { &*pointer.map_addr(header).cast() }
+}
+
+/// Whether a block lies in a thinly used page that is not the one being filled.
+///
+/// # Safety
+/// `pointer` came from [`allocate`].
+#[inline]
+pub unsafe fn is_stranded(pointer: NonNull<u8>) -> bool {
+    // SAFETY: the counts and lists are read only on the owner's thread.
+    let page = unsafe { page_of(pointer.as_ptr()) };
+    heap().owns(page) && page.used.get() * 16 < page.capacity.get() * 15 && page.previous.get().is_some()
+}
+
+/// # Safety
 /// `pointer` came from [`allocate`], on any thread, and is not used again.
 #[inline(always)]
 pub unsafe fn release(pointer: NonNull<u8>) {
     let (address, link) = (pointer.addr().get(), pointer.cast::<u16>());
-    let header = (address & !(REGION - 1)) + address % REGION / PAGE * size_of::<Page>();
-    // SAFETY: regions are never unmapped. A foreign thread uses only `owner` and `foreign`.
-    let page: &'static Page = unsafe { &*pointer.as_ptr().with_addr(header).cast() };
+    // SAFETY: a foreign thread uses only `owner` and `foreign`.
+    let page = unsafe { page_of(pointer.as_ptr()) };
     let offset = address as u16;
     let heap = heap();
-    if heap.inbox.get().is_some_and(|inbox| ptr::eq(inbox, page.owner)) {
+    if heap.owns(page) {
         // SAFETY: the block is ours again, and is aligned and large enough for a link.
         unsafe { link.write(page.free.replace(offset)) };
         heap.returned(page, 1);
@@ -143,36 +189,10 @@ unsafe fn release_foreign(page: &'static Page, link: NonNull<u16>, offset: u16) 
         Some(rest + (1 << 32) + u64::from(offset))
     });
     if before == Ok(0) {
-        page.owner.lock().expect("no panic under the lock").push(ptr::from_ref(page).expose_provenance());
+        let mut pages = page.owner.pages.lock().expect("no panic under the lock");
+        pages.push(ptr::from_ref(page).expose_provenance());
+        page.owner.has_any.store(true, Ordering::Relaxed);
     }
-}
-
-/// Takes back the blocks that other threads freed, and returns some of the pages that have lain empty
-/// since the last call to the system. Call it a few times a second.
-pub fn maintain() {
-    const MOST_PAGES_RETURNED: usize = 256;
-    let heap = heap();
-    let Some(inbox) = heap.inbox.get() else { return };
-    let waiting = std::mem::take(&mut *inbox.lock().expect("no panic under the lock"));
-    for address in waiting {
-        // SAFETY: the inbox holds pages of this heap, each with a list whose blocks are now ours.
-        unsafe {
-            let page: &'static Page = &*ptr::with_exposed_provenance(address);
-            let list = page.foreign.swap(0, Ordering::AcqRel);
-            let last = page.start.add(usize::from((list >> 16) as u16));
-            last.cast::<u16>().write(page.free.replace(list as u16));
-            heap.returned(page, (list >> 32) as u32);
-        }
-    }
-    let Spare { warm, unneeded, cold, .. } = &mut *heap.spare.borrow_mut();
-    for page in warm.drain(..MOST_PAGES_RETURNED.min(*unneeded)) {
-        if page.first_block() == 0 {
-            // SAFETY: the page holds no block and no header.
-            unsafe { libc::madvise(page.start.cast(), PAGE, libc::MADV_DONTNEED) };
-        }
-        cold.push(page);
-    }
-    *unneeded = warm.len();
 }
 
 impl Page {
@@ -182,6 +202,11 @@ impl Page {
 }
 
 impl Heap {
+    #[inline(always)]
+    fn owns(&self, page: &Page) -> bool {
+        self.inbox.get().is_some_and(|inbox| ptr::eq(inbox, page.owner))
+    }
+
     fn class(&self, page: &Page) -> &Cell<Option<&'static Page>> {
         &self.classes[page.block.get() as usize / 4]
     }
@@ -224,12 +249,14 @@ impl Heap {
     #[cold]
     fn add_page(&self, block: usize) -> &'static Page {
         let spare = &mut *self.spare.borrow_mut();
-        if spare.warm.is_empty() && spare.cold.is_empty() {
+        if spare.warm.is_empty() && spare.cooling.is_empty() && spare.cold.is_empty() {
             let inbox = self.inbox.get().unwrap_or_else(|| Box::leak(Box::default()));
             self.inbox.set(Some(inbox));
             spare.add_region(inbox);
         }
-        let page = spare.warm.pop().or_else(|| spare.cold.pop()).expect("a region was just added");
+        let page = spare.warm.pop().or_else(|| spare.cooling.pop()).or_else(|| spare.cold.pop());
+        let page = page.expect("a region was just added");
+        page.set_returned(false);
         spare.unneeded = spare.unneeded.min(spare.warm.len());
         page.free.set(END);
         page.fresh.set(page.first_block() as u32);
@@ -248,16 +275,12 @@ impl Spare {
         let region = self.next_region;
         self.next_region = region.wrapping_add(REGION);
         self.regions += 1;
-        #[cfg(target_os = "linux")]
-        {
-            let small = self.regions <= SMALL_HEAP_REGIONS;
-            let advice = if small { libc::MADV_NOHUGEPAGE } else { libc::MADV_HUGEPAGE };
-            // SAFETY: the advice changes no contents.
-            unsafe { libc::madvise(region.cast(), REGION, advice) };
-        }
+        allow_huge_pages(region, self.regions > SMALL_HEAP_REGIONS);
         for index in (0..REGION / PAGE).rev() {
             let page = Page {
                 free: Cell::new(END),
+                returned_in_region: Cell::new(0),
+                is_returned: Cell::new(false),
                 fresh: Cell::new(0),
                 used: Cell::new(0),
                 capacity: Cell::new(0),
@@ -275,6 +298,19 @@ impl Spare {
                 &*header
             });
         }
+    }
+}
+
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+fn allow_huge_pages(region: *mut u8, is_allowed: bool) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the advice changes no contents.
+    unsafe {
+        libc::madvise(
+            region.cast(),
+            REGION,
+            if is_allowed { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE },
+        );
     }
 }
 
@@ -299,8 +335,9 @@ mod tests {
         let mut blobs: Vec<Blob> = (0..50_000).map(|n| Blob::new(&vec![n as u8; n % 300])).collect();
         let kept: Vec<Blob> = blobs.extract_if(.., |blob| blob.len() % 7 == 0).collect();
         std::thread::spawn(move || drop(blobs)).join().unwrap();
-        super::maintain();
-        super::maintain();
+        while super::collect() {}
+        super::give_up_spare();
+        while super::return_some() {}
         let refill: Vec<Blob> = (0..50_000).map(|n| Blob::new(&vec![0xee; n % 300])).collect();
         let expected = (0..50_000).filter(|n| n % 300 % 7 == 0).map(|n| vec![n as u8; n % 300]);
         assert!(kept.iter().map(|blob| blob.to_vec()).eq(expected));

@@ -1,5 +1,7 @@
 //! MEMORY: what keys and the server take, as this server lays them out.
 
+mod limit;
+
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::info::Report;
@@ -31,17 +33,6 @@ pub fn commands() -> Vec<Command> {
     ]
 }
 
-impl Context {
-    /// Follows a change of the settings.
-    pub(super) fn apply_memory_config(&mut self) {}
-
-    /// Whether a unit that asked for rollback must stop, because it has taken memory past `maxmemory`.
-    #[inline]
-    pub fn has_passed_memory_limit(&mut self) -> bool {
-        false
-    }
-}
-
 pub fn info(cx: &Context, report: &mut Report) {
     let (used, resident, census) = (memory::used(), memory::resident(), &cx.scripting.census);
     report.bytes("used_memory", used);
@@ -55,11 +46,24 @@ pub fn info(cx: &Context, report: &mut Report) {
     report.field("number_of_functions", census.functions);
     report.field("number_of_libraries", census.libraries);
     report.bytes("maxmemory", cx.config.eviction.maxmemory);
-    report.field("maxmemory_policy", "noeviction");
+    report.field("maxmemory_policy", cx.config.eviction.policy.name());
     report.field("mem_fragmentation_ratio", format_args!("{:.2}", resident as f64 / used.max(1) as f64));
+    report.field("mem_fragmentation_bytes", resident as i64 - used as i64);
+    report.field("mem_not_counted_for_evict", cx.uncounted_memory());
+    report.field("mem_aof_buffer", cx.log_buffers());
     report.field("mem_allocator", "slab+mimalloc");
-    report.field("lazyfree_pending_objects", reclaim::PENDING.load(Relaxed));
+    report.field("active_defrag_running", u8::from(cx.db.compactor.is_running()));
+    report.field("lazyfree_pending_objects", reclaim::pending());
     report.field("lazyfreed_objects", reclaim::FREED.load(Relaxed));
+}
+
+/// The fields about eviction in the section Stats.
+pub fn eviction_info(cx: &Context, report: &mut Report) {
+    let (counters, current) = (&cx.db.counters, cx.excess_time());
+    report.field("evicted_keys", counters.evicted);
+    report.field("total_eviction_exceeded_time", (counters.excess_time + current) / 1_000_000);
+    report.field("current_eviction_exceeded_time", current / 1_000_000);
+    report.field("compacted_bytes", counters.compacted_bytes);
 }
 
 fn usage(cx: &mut Context, args: Args) -> Outcome {
@@ -104,8 +108,8 @@ impl Totals {
         }
         if resident > used + WORTH_JUDGING.max(used / 2) {
             findings.push(format!(
-                "The process holds {} MB for {} MB in use. Empty pages go back to the system within \
-                 seconds; partly used ones wait for new data.\n",
+                "The process holds {} MB for {} MB in use. Compaction returns the difference within \
+                 seconds, except from the pages of scripts, long lists and streams.\n",
                 megabytes(resident),
                 megabytes(used)
             ));
@@ -171,7 +175,9 @@ fn doctor(cx: &mut Context, _: Args) -> Outcome {
 }
 
 fn purge(cx: &mut Context, _: Args) -> Outcome {
-    memory::maintain();
+    while memory::collect() {}
+    memory::purge_soon();
+    while memory::return_some() {}
     Ok(cx.reply.ok())
 }
 

@@ -1,0 +1,85 @@
+//! The walk that moves stored data out of thinly used pages, and when it is worth starting.
+//!
+//! Deleting scattered keys leaves holes that only blocks of the same size can fill. A round visits every
+//! entry in small steps between units. No key's contents change, so nobody is told.
+
+use super::Keyspace;
+use crate::collections::table::Item;
+use crate::memory::Mover;
+
+/// Less waste than this is not worth a round, nor is less than a share of the memory in use.
+const LEAST_WASTE: usize = 2 << 20;
+const LEAST_SHARE: usize = 32;
+
+#[derive(Default)]
+pub struct Compactor {
+    round: Option<Round>,
+    /// The waste that a round could do nothing about.
+    tolerated: usize,
+    /// The waste at the last look.
+    waste: usize,
+}
+
+#[derive(Default)]
+struct Round {
+    /// The database and hash to go on from.
+    next: Option<(usize, u64)>,
+    /// Boxed values that were passed: the database and hash of each, and where to go on inside it.
+    boxed: Vec<(usize, u64, u64)>,
+    mover: Mover,
+    /// The waste that set the round off, and the least that would have.
+    waste: usize,
+    threshold: usize,
+}
+
+impl Compactor {
+    pub fn is_running(&self) -> bool {
+        self.round.is_some()
+    }
+
+    /// Takes note of how many resident bytes hold nothing, and starts a round if that calls for one. Returns
+    /// the waste that a round may remove.
+    pub fn observe(&mut self, waste: usize, used: usize) -> usize {
+        // What has only just been freed goes back to the system without help.
+        let lasting = waste.min(std::mem::replace(&mut self.waste, waste));
+        self.tolerated = self.tolerated.min(waste);
+        let (removable, threshold) =
+            (lasting.saturating_sub(self.tolerated), LEAST_WASTE.max(used / LEAST_SHARE));
+        if removable > threshold && self.round.is_none() {
+            self.round = Some(Round { next: Some((0, 0)), waste: lasting, threshold, ..Round::default() });
+        }
+        removable
+    }
+}
+
+impl Keyspace {
+    /// Takes one step of the running round, if there is one, and returns the bytes that it looked at.
+    pub fn compact(&mut self) -> Option<usize> {
+        let mut round = self.compactor.round.take()?;
+        let (seen_before, mover) = (round.mover.seen, &mut round.mover);
+        if let Some((db, hash, from)) = round.boxed.pop() {
+            let table = &mut self.databases[db].table;
+            let next =
+                table.find_by_hash(hash).and_then(|position| table[position].compact_boxed(from, mover));
+            round.boxed.extend(next.map(|from| (db, hash, from)));
+        } else if let Some((db, from)) = round.next {
+            let table = &mut self.databases[db].table;
+            let hash_of = table.hash_function();
+            let next = table.compact_segment(from, mover, |entry, mover| {
+                entry.compact(mover);
+                if entry.is_large() {
+                    round.boxed.push((db, hash_of(entry.key()), 0));
+                }
+            });
+            round.next = self.walk_on(db, next);
+        } else {
+            self.counters.compacted_bytes += mover.moved as u64;
+            self.compactor.tolerated = if mover.moved < round.threshold / 4 { round.waste } else { 0 };
+            self.compactor.waste = 0;
+            return Some(0);
+        }
+        let seen = round.mover.seen - seen_before;
+        self.compactor.round = Some(round);
+        Some(seen)
+    }
+}
