@@ -96,8 +96,7 @@ fn needs_memory(scripts: &mut Scripts, command: &Command, first: &[u8]) -> bool 
 }
 
 fn has_effects(scripts: &mut Scripts, command: &Command, first: &[u8]) -> bool {
-    command.is(Flags::WRITE)
-        || ["publish", "spublish", "pfcount"].contains(&command.name)
+    command.has_effects()
         || matches!(command.action, Action::Script(request) if scripts.may_write(request, first))
 }
 
