@@ -146,6 +146,18 @@ mod tests {
     }
 
     #[test]
+    fn slowlog_entries_are_cut_as_the_settings_say() {
+        let mut db = TestEngine::new();
+        db.run(
+            "CONFIG SET slowlog-log-slower-than 0 slowlog-entry-max-argc 3 slowlog-entry-max-string-len 4",
+        )
+        .is("OK");
+        db.run("DEL abcdef b c").is("0");
+        let entry = db.run("SLOWLOG GET 1").text();
+        assert!(entry.contains("[DEL abcd... (2 more bytes) ... (2 more arguments)]"), "{entry}");
+    }
+
+    #[test]
     fn a_hidden_setting_is_found_only_by_its_name() {
         let mut db = TestEngine::new();
         db.run("CONFIG GET key-load-*").is("[]");

@@ -70,8 +70,6 @@ impl Context {
     /// Takes note of a command that has passed the lower of the two thresholds.
     #[cold]
     pub(super) fn note_slow_command(&mut self, command: &Command, args: Args, microseconds: u64) {
-        const MOST_WORDS: usize = 32;
-        const LONGEST_WORD: usize = 128;
         let (config, at) = (&self.config, self.clock.unix_us() / 1_000_000);
         if (1..=microseconds / 1000).contains(&config.latency_monitor_threshold) {
             let event = if command.is(Flags::FAST) { "fast-command" } else { "command" };
@@ -82,8 +80,9 @@ impl Context {
         {
             return;
         }
-        let shown = if args.len() > MOST_WORDS { MOST_WORDS - 1 } else { args.len() };
-        let clip = |word: &[u8]| match word.split_at_checked(LONGEST_WORD) {
+        let most_words = config.slowlog_entry_max_argc;
+        let shown = if args.len() > most_words { most_words - 1 } else { args.len() };
+        let clip = |word: &[u8]| match word.split_at_checked(config.slowlog_entry_max_string_len) {
             Some((kept, rest @ [_, ..])) => {
                 [kept, format!("... ({} more bytes)", rest.len()).as_bytes()].concat()
             }

@@ -163,13 +163,16 @@ impl Executor<'_> {
     }
 
     /// Answers a signal: whether the process may end, or `None` if a script must end first.
-    pub(super) fn terminate(&mut self) -> Option<bool> {
-        let save = !self.cx.config.save.is_empty();
+    pub(super) fn terminate(&mut self, signal: &str) -> Option<bool> {
+        let config = &self.cx.config;
+        let options = if signal == "SIGINT" { &config.process.on_sigint } else { &config.process.on_sigterm };
+        let [save, nosave, force] = ["save", "nosave", "force"].map(|option| options.contains(&option));
+        let save = save || !nosave && !config.save.is_empty();
         if let Some(script) = self.cx.scripting.overrun.as_mut().filter(|_| save) {
             // Saving now would keep half of the script.
             script.kill = script.can_undo.then_some(Kill::Rollback).or(script.kill);
             return None;
         }
-        Some(self.stop(save))
+        Some(self.stop(save) || force)
     }
 }

@@ -172,8 +172,8 @@ impl Engine {
     }
 
     /// Answers a signal: whether the process may end, or `None` if that must be asked again in a moment.
-    pub fn terminate(&mut self) -> Option<bool> {
-        self.visit(|executor| executor.terminate())
+    pub fn terminate(&mut self, signal: &'static str) -> Option<bool> {
+        self.visit(move |executor| executor.terminate(signal))
     }
 
     /// The bell rings when an alarm is needed earlier than the engine last said.

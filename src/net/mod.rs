@@ -73,6 +73,8 @@ async fn run(mut config: Config) -> Result<(), String> {
     let (mut terminate, mut interrupt) = (watch(SignalKind::terminate())?, watch(SignalKind::interrupt())?);
     // Ignored, so that a limit on file sizes fails a write as a full disk does, and does not kill the server.
     watch(SignalKind::from_raw(libc::SIGXFSZ)).map(drop)?;
+    // Ignored, as Redis does: a closed terminal or a script that rotates logs must not stop the server.
+    watch(SignalKind::hangup()).map(drop)?;
     let (listeners, _socket_file) = listener::Listeners::open(&mut config.network)?;
     let (listeners, io_threads) = (Rc::new(RefCell::new(listeners)), config.network.io_threads);
     let mut engine =
@@ -93,6 +95,7 @@ async fn run(mut config: Config) -> Result<(), String> {
     let workers = workers.map_err(|error| format!("cannot start the network threads: {error}"))?;
     spawn_local(listener::accept(server.clone(), listeners, workers));
     metrics::start(&server)?;
+    server.engine.borrow_mut().with(|cx| crate::service::listening(&cx.config));
     let cause = loop {
         let signal = tokio::select! {
             _ = terminate.recv() => "SIGTERM",
@@ -103,7 +106,7 @@ async fn run(mut config: Config) -> Result<(), String> {
         tracing::info!("Received {signal}");
         let may_end = async {
             loop {
-                let verdict = server.engine.borrow_mut().terminate();
+                let verdict = server.engine.borrow_mut().terminate(signal);
                 match verdict {
                     Some(may_end) => break may_end,
                     None => tokio::time::sleep(Duration::from_millis(10)).await,

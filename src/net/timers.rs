@@ -45,6 +45,7 @@ pub async fn disk(server: Rc<Server>) -> std::io::Result<()> {
         result?;
     }
     tracing::info!("Ready to accept connections");
+    crate::service::ready();
     tokio::task::spawn_local(tick(server.clone()));
     while let Response::Disk(pause, released) = server.ask(Request::Disk).await {
         server.gate.open(released);

@@ -1,8 +1,9 @@
 //! Arguments, the configuration file, and stopping.
 
+use std::os::unix::net::UnixDatagram;
 use std::process::Command;
 
-use crate::support::{INDIVIS, Server};
+use crate::support::{INDIVIS, Server, eventually, free_port};
 
 /// What the program says when it refuses to start.
 pub fn refusal(arguments: &[&str]) -> String {
@@ -81,4 +82,72 @@ fn signals_and_shutdown_stop_the_server_cleanly() {
 fn a_log_file_that_cannot_be_written_stops_even_a_daemon() {
     let cause = refusal(&["--daemonize", "yes", "--logfile", "no/such/folder"]);
     assert!(cause.contains("cannot open the log file no/such/folder"), "{cause}");
+}
+
+#[test]
+fn each_signal_saves_as_its_setting_says() {
+    for (signal, save_points, is_saved) in [("TERM", "", true), ("INT", "100 100", false)] {
+        let mut server = Server::start(&[
+            "--shutdown-on-sigterm",
+            "save",
+            "--shutdown-on-sigint",
+            "nosave",
+            "--save",
+            save_points,
+        ]);
+        server.signal("HUP");
+        server.connect().run::<()>("SET a 1");
+        server.signal(signal);
+        assert!(server.wait_for_exit().success());
+        assert_eq!(server.path("dump.rdb").exists(), is_saved);
+    }
+}
+
+/// A server on this port with its files in `folder`.
+fn service(folder: &tempfile::TempDir, port: u16) -> Command {
+    let mut command = Command::new(INDIVIS);
+    command.args(["--port", &port.to_string(), "--bind 127.0.0.1", "--save", "--daemonize yes"]);
+    command.args(["--pidfile pid", "--logfile log", "--dir"]).arg(folder.path());
+    command
+}
+
+#[test]
+fn a_daemon_keeps_its_pid_file_and_a_second_one_says_why_it_failed() {
+    let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
+    // The output ends when the daemon is ready, or has failed.
+    let [first, second] = [(); 2].map(|()| service(&folder, port).output().unwrap());
+    let pid = std::fs::read_to_string(folder.path().join("pid"));
+    let mut client =
+        crate::support::Client(redis::Client::open(("127.0.0.1", port)).unwrap().get_connection().unwrap());
+    let real_pid = client.info("process_id");
+    client.try_call::<()>(&["SHUTDOWN"]).unwrap_err();
+    assert!(first.status.success() && first.stderr.is_empty());
+    assert!(String::from_utf8_lossy(&second.stderr).contains("already in use"));
+    assert!(std::fs::read_to_string(folder.path().join("log")).unwrap().contains("already in use"));
+    assert_eq!(pid.unwrap(), real_pid + "\n");
+    eventually(|| !folder.path().join("pid").exists());
+}
+
+#[test]
+fn systemd_hears_of_loading_readiness_and_the_end() {
+    let folder = tempfile::tempdir().unwrap();
+    let address = folder.path().join("notify");
+    let systemd = UnixDatagram::bind(&address).unwrap();
+    systemd.set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
+    let hear = || {
+        let mut message = [0; 200];
+        let len = systemd.recv(&mut message).unwrap_or(0);
+        String::from_utf8_lossy(&message[..len]).into_owned()
+    };
+    let mut process = service(&folder, free_port())
+        .args(["--supervised", "auto"])
+        .env("NOTIFY_SOCKET", address)
+        .spawn()
+        .unwrap();
+    let heard = hear() + &hear();
+    rustix::process::kill_process(rustix::process::Pid::from_child(&process), rustix::process::Signal::TERM)
+        .unwrap();
+    assert_eq!(heard, "STATUS=Loading the data\nSTATUS=Ready to accept connections\nREADY=1\n");
+    assert_eq!(hear(), "STOPPING=1\n");
+    assert!(process.wait().unwrap().success());
 }
