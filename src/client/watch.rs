@@ -126,7 +126,7 @@ impl Watches {
     #[inline]
     pub fn apply(&mut self, effect: &Effect<&[u8]>, keyspace: &Keyspace) {
         let (emptied, brought_in) = match *effect {
-            Effect::Key { db, key, change: Change::Written, .. } => {
+            Effect::Key { db, key, change: Change::Written | Change::Evicted, .. } => {
                 if let Some(place) = self.find(db, key).1 {
                     self.keys[place].version += 1;
                 }

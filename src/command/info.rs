@@ -127,7 +127,7 @@ fn stats(cx: &Context, report: &mut Report) {
     report.field("rejected_connections", stats.connections_rejected);
     report.field("expired_subkeys", keys.expired_fields);
     report.field("expired_keys", keys.expired);
-    report.field("evicted_keys", keys.evicted);
+    super::memory::eviction_info(cx, report);
     report.field("evicted_clients", stats.evicted_clients);
     report.field("evicted_scripts", cx.scripting.census.evicted_scripts);
     report.field("keyspace_hits", keys.hits);

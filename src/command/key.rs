@@ -50,7 +50,7 @@ fn exists(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn touch(cx: &mut Context, args: Args) -> Outcome {
-    Ok(cx.reply.count(args.rest(1).iter().filter(|key| cx.db.entry(key).is_some()).count()))
+    Ok(cx.reply.count(args.rest(1).iter().filter(|key| cx.db.touch(key)).count()))
 }
 
 fn type_of(cx: &mut Context, args: Args) -> Outcome {

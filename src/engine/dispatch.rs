@@ -71,7 +71,7 @@ impl Executor<'_> {
         let is_unit = !self.is_busy();
         if is_unit {
             self.begin_unit();
-            if self.cx.client().session.no_touch && command.name != "touch" {
+            if self.cx.client().session.no_touch {
                 self.cx.db.unit.leave_access_times();
             }
         }

@@ -66,8 +66,10 @@ impl Executor<'_> {
     fn run_all_or_nothing(&mut self, queue: &Queue) -> Outcome {
         let (savepoint, selected) = (self.cx.db.unit.savepoint(), self.cx.db.selected);
         self.cx.in_undoable_exec = true;
+        self.cx.open_memory_budget(queue.size());
         let failure = queue.iter().zip(1..).find_map(|((id, arguments), position)| {
             let command = command::by_id(id);
+            self.cx.charge_memory_budget(command);
             let error = if command.is(Flags::FINAL) {
                 // The setting changed after the command was queued.
                 Error::irreversible(command.name)

@@ -12,6 +12,7 @@ use super::files;
 use super::rdb::{self, Chunk, FileWriter};
 use crate::config::Config;
 use crate::keyspace::{Database, Sink};
+use crate::memory::Exemption;
 use crate::value::Entry;
 
 const CHUNK_SIZE: usize = 128 * 1024;
@@ -51,12 +52,15 @@ impl Saver {
     ) -> io::Result<(Self, JoinHandle<io::Result<u64>>)> {
         let ((to_disk, chunks), (done, written)) = (channel::<Option<Chunk>>(), channel());
         let (compress, checksum) = (config.rdbcompression, config.rdbchecksum);
+        // For the chunk that is being filled, and the thread's compressed copy of the largest.
+        let mut scratch = Exemption::new(4 * CHUNK_SIZE);
         let thread = std::thread::Builder::new().name("save".into()).spawn(move || {
             files::replace(&path, move |file| {
                 let mut writer = FileWriter::new(file, compress, checksum);
                 while let Some(chunk) =
                     chunks.recv().map_err(|_| io::Error::other("the snapshot was cancelled"))?
                 {
+                    scratch.raise_to(4 * CHUNK_SIZE + 2 * chunk.len());
                     writer.write(&chunk)?;
                     drop(done.send(chunk));
                 }
@@ -97,6 +101,7 @@ impl Saver {
     }
 
     fn send(&mut self) {
+        self.chunk.exempt();
         self.is_congested();
         self.drain_to(MOST_IN_FLIGHT);
         let chunk = std::mem::replace(&mut self.chunk, self.spare.take().unwrap_or_default());

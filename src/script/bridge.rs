@@ -160,7 +160,7 @@ impl<'a> Bridge<'a> {
                         check_first_write(cx, command, self.call.flags)
                             .inspect_err(|error| cx.count_rejection(Some(command), error))?;
                     }
-                    self.undo.before_write(cx);
+                    self.undo.before_write(cx, command);
                 }
                 self.commands += 1;
                 cx.reply.protocol = self.protocol.get();

@@ -6,7 +6,7 @@
 use super::flags::Flags;
 use super::lua::Abort;
 use crate::client::DebugMode;
-use crate::command::Context;
+use crate::command::{Command, Context};
 use crate::config::RollbackScope;
 use crate::keyspace::Savepoint;
 
@@ -34,6 +34,9 @@ impl Undo {
             || cx.in_undoable_exec
             || cx.wants_rollback(RollbackScope::Scripts);
         let minds_memory = is_asked && !flags.contains(Flags::ALLOW_OOM);
+        if minds_memory && !cx.in_undoable_exec {
+            cx.open_memory_budget(0);
+        }
         let is_rehearsal = cx.scripting.debugging == Some(DebugMode::Discard);
         // A debugging session can be abandoned at any line.
         let needs_journal = is_asked || cx.scripting.debugging.is_some();
@@ -53,8 +56,11 @@ impl Undo {
     }
 
     #[inline]
-    pub fn before_write(&mut self, cx: &mut Context) {
+    pub fn before_write(&mut self, cx: &mut Context, command: &Command) {
         self.wrote = true;
+        if self.minds_memory {
+            cx.charge_memory_budget(command);
+        }
         if cx.config.journal_max_memory == 0 && !self.needs_journal {
             cx.db.unit.close_journal();
         }

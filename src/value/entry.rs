@@ -244,7 +244,7 @@ impl Entry {
     }
 
     /// Does the same for one part of a boxed value, from 0 on. Returns where to go on, unless that was the last.
-    pub fn compact_boxed(&mut self, _from: u64, mover: &mut Mover) -> Option<u64> {
+    pub fn compact_boxed(&mut self, from: u64, mover: &mut Mover) -> Option<u64> {
         // SAFETY: the entry owns the box, and is given the one that takes its place.
         let large = mover.boxed(unsafe { Box::from_raw(self.boxed()?) });
         let range = self.payload_range();
@@ -254,7 +254,10 @@ impl Entry {
                 mover.vector(bytes);
                 None
             }
-            _ => None,
+            Large::Hash(hash) => hash.compact(from, mover),
+            Large::Set(set) => set.compact(from, mover),
+            Large::ZSet(zset) => zset.compact(from, mover),
+            Large::List(_) | Large::Stream(_) => None,
         }
     }
 

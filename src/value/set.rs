@@ -14,7 +14,7 @@ use std::ops::{Deref, Range};
 use super::{Body, Entry, Kind, Measure, Type};
 use crate::collections::packed::{self, Buffer, Packed};
 use crate::collections::table::{self, Table, blob_item};
-use crate::memory::Blob;
+use crate::memory::{Blob, Mover};
 use crate::number::{Digits, parse_int};
 
 const INTEGERS: u8 = 0xf0;
@@ -37,6 +37,10 @@ pub struct LargeSet {
 }
 
 impl LargeSet {
+    pub(super) fn compact(&mut self, from: u64, mover: &mut Mover) -> Option<u64> {
+        self.members.compact_segment(from, mover, |member, mover| mover.blob(&mut member.0))
+    }
+
     /// Returns whether the member is new.
     #[inline]
     pub fn insert(&mut self, member: &[u8]) -> bool {

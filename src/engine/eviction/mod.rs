@@ -5,6 +5,9 @@
 //! a little above where the bout has got to. The same goes while memory is being freed in the background,
 //! when nothing is evicted at all: nobody knows yet whether that is needed.
 
+#[cfg(test)]
+mod tests;
+
 use super::Executor;
 use crate::client::Replies;
 use crate::config::eviction::Policy;

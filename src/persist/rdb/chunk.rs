@@ -8,6 +8,7 @@ use std::ops::Range;
 use super::format::{opcode, prefix};
 use super::types;
 use crate::collections::table::Item;
+use crate::memory::Exemption;
 use crate::number::parse_int;
 use crate::value::Entry;
 
@@ -20,11 +21,18 @@ pub struct Chunk {
     pub(super) bytes: Vec<u8>,
     /// The text of each string that may be compressed. Its length lies just before it.
     pub(super) long_strings: Vec<Range<usize>>,
+    exemption: Option<Exemption>,
 }
 
 impl Chunk {
     pub fn len(&self) -> usize {
         self.bytes.len()
+    }
+
+    /// Keeps the chunk from counting towards `maxmemory` for as long as it lives.
+    pub fn exempt(&mut self) {
+        let ranges = self.long_strings.capacity() * size_of::<Range<usize>>();
+        self.exemption = Some(Exemption::new(self.bytes.capacity() + ranges));
     }
 
     pub fn clear(&mut self) {

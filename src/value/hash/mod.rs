@@ -18,7 +18,7 @@ use super::{Body, Kind, Measure, Type};
 use crate::collections::packed::{self, Packed};
 use crate::collections::table::{self, Item, NEVER, Sweep, Table};
 use crate::collections::varint;
-use crate::memory::Blob;
+use crate::memory::{Blob, Mover};
 
 /// The latest deadline that a field can have, as in Redis.
 pub const LAST_DEADLINE: i64 = (1 << 46) - 1;
@@ -143,6 +143,10 @@ pub struct LargeHash {
 }
 
 impl LargeHash {
+    pub(super) fn compact(&mut self, from: u64, mover: &mut Mover) -> Option<u64> {
+        self.pairs.compact_segment(from, mover, |pair, mover| mover.blob(&mut pair.0))
+    }
+
     #[inline(always)]
     fn account(&mut self, had_one: bool, new: Option<i64>) {
         self.timed -= usize::from(had_one);

@@ -11,7 +11,7 @@ use std::ops::Range;
 use super::{Scored, record};
 use crate::collections::btree::{self, BTree};
 use crate::collections::table::{Table, blob_item};
-use crate::memory::Blob;
+use crate::memory::{Blob, Mover};
 use crate::value::{Measure, estimate};
 
 struct Record(Blob);
@@ -173,6 +173,16 @@ impl LargeZSet {
         let position = self.records.find(member).ok()?;
         unlink(&mut self.order, &self.records[position]);
         Some(record::score(&self.records.remove_at(position).0))
+    }
+
+    pub(in crate::value) fn compact(&mut self, from: u64, mover: &mut Mover) -> Option<u64> {
+        self.records.compact_segment(from, mover, |record, mover| {
+            if mover.wants(&record.0) {
+                unlink(&mut self.order, record);
+                record.0 = record.0.clone();
+                self.order.insert(record.link());
+            }
+        })
     }
 
     /// Removes the members at `ranks`, showing each to `removed`.
