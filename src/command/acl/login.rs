@@ -24,12 +24,11 @@ impl Context {
     pub fn greet(&mut self, client: Handle) {
         let client = &mut self.clients[client];
         client.login = self.acl.first_login();
-        let is_local = client
-            .peer
-            .remote
-            .parse::<std::net::SocketAddr>()
-            .is_ok_and(|at| at.ip().to_canonical().is_loopback());
-        if self.config.access.protected_mode && self.acl.default_user().needs_no_password && !is_local {
+        if self.config.access.protected_mode
+            && self.acl.default_user().needs_no_password
+            && !client.peer.is_local()
+        {
+            self.stats.connections_rejected += 1;
             client.phase = Phase::Closing;
             client.deliver(DENIED.as_bytes());
         }
