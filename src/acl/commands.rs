@@ -94,7 +94,8 @@ impl Commands {
         if word.is_empty() || !is_plain(word) {
             return Err(Fault::Syntax);
         }
-        if !catalog.commands[id].subcommands.is_empty() {
+        // Redis's DEBUG has no subcommands of its own, so its rules may name any word.
+        if !catalog.commands[id].subcommands.is_empty() && name != b"debug" {
             return Err(Fault::Unknown);
         }
         let pair = (id, word.to_vec());

@@ -76,7 +76,7 @@ impl Command {
     pub(super) fn with_arguments(&'static self, args: &[&[u8]]) -> Result<&'static Self, Refusal> {
         let mut command = self;
         if !self.subcommands.is_empty() && args.len() > 1 {
-            command = self.subcommand(args[1]).ok_or(Refusal::UnknownSubcommand)?;
+            command = self.subcommand(args[1]).ok_or(Refusal::UnknownSubcommand(self))?;
         }
         if command.accepts(args.len()) { Ok(command) } else { Err(Refusal::Arity(command)) }
     }
@@ -86,7 +86,7 @@ impl Command {
 #[derive(Clone, Copy)]
 pub enum Refusal {
     Unknown,
-    UnknownSubcommand,
+    UnknownSubcommand(&'static Command),
     Arity(&'static Command),
 }
 
@@ -104,7 +104,7 @@ impl Refusal {
         }
         match self {
             Self::Arity(command) => Error::arity(command.name),
-            Self::UnknownSubcommand => {
+            Self::UnknownSubcommand(_) => {
                 let advice = format!("'. Try {} HELP.", args[0].to_ascii_uppercase().escape_ascii());
                 Error::quoting("ERR unknown subcommand '", clip(args[1], QUOTED), &advice)
             }

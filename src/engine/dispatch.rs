@@ -33,6 +33,11 @@ impl Executor<'_> {
         match found {
             _ if client.phase == Phase::Debugging => self.pass_to_debugger(args),
             Err(refusal @ Refusal::Arity(command)) => self.reject(Some(command), refusal.error(&args)),
+            // In Redis, DEBUG is one command, which is admitted before its first argument is read.
+            Err(refusal @ Refusal::UnknownSubcommand(debug)) if debug.is(Flags::GUARDED) => {
+                let error = self.admit(debug, args, false).err().unwrap_or_else(|| refusal.error(&args));
+                self.reject(None, error);
+            }
             Err(refusal) => self.reject(None, refusal.error(&args)),
             Ok(command) => {
                 client.last_command = Some(command.name);

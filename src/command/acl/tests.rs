@@ -108,6 +108,14 @@ fn one_selector_must_allow_the_command_and_all_of_its_keys() {
 }
 
 #[test]
+fn a_rule_may_name_any_part_of_debug() {
+    let mut db = with_ann("+debug|error +debug|jmap --enable-debug-command yes");
+    db.run_as("ann", "DEBUG ERROR fine").is_error("fine");
+    db.run_as("ann", "DEBUG JMAP").is_error("ERR unknown subcommand 'JMAP'. Try DEBUG HELP.");
+    db.run_as("ann", "DEBUG OTHER").is_error("NOPERM User ann has no permissions to run the 'debug' command");
+}
+
+#[test]
 fn a_group_called_streams_does_not_hide_the_keys_that_are_read() {
     let mut db = with_ann("+@all ~s*");
     db.run_as("ann", "XREADGROUP COUNT 1 GROUP streams sam streams private >").is_error(NO_KEY);
@@ -192,7 +200,8 @@ fn rules_apply_all_together_or_not_at_all() {
     let mut db = with_ann("+get");
     db.run("ACL SETUSER ann +set -flushal")
         .is_error("ERR Error in ACL SETUSER modifier '-flushal': Unknown command or category name in ACL");
-    db.run("ACL SETUSER ann '+get|a\nuser'");
+    db.call(&["ACL", "SETUSER", "ann", "+get|a b"])
+        .is_error("ERR Error in ACL SETUSER modifier '+get|a b': Syntax error");
     db.run("ACL SETUSER ann +@search -JSON.SET +psync -cluster|reset alldbs").is("OK");
     db.run("ACL GETUSER ann").is(
         "[flags [on nopass sanitize-payload] passwords [] commands -@all +get +@search -json.set +psync -cluster|reset \
