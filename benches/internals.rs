@@ -3,26 +3,42 @@
 //! The crate's modules are compiled in here, so that none of them has to be public.
 #![allow(unused, reason = "only a part of the server is timed")]
 
-#[path = "../src"]
-mod source {
-    pub mod acl;
-    pub mod client;
-    pub mod clock;
-    pub mod collections;
-    pub mod command;
-    pub mod config;
-    pub mod engine;
-    pub mod glob;
-    pub mod keyspace;
-    pub mod logging;
-    pub mod memory;
-    pub mod number;
-    pub mod persist;
-    pub mod resp;
-    pub mod script;
-    pub mod stats;
-    pub mod value;
-}
+#[path = "../src/acl/mod.rs"]
+mod acl;
+#[path = "../src/client/mod.rs"]
+mod client;
+#[path = "../src/clock.rs"]
+mod clock;
+#[path = "../src/collections/mod.rs"]
+mod collections;
+#[path = "../src/command/mod.rs"]
+mod command;
+#[path = "../src/config/mod.rs"]
+mod config;
+#[path = "../src/engine/mod.rs"]
+mod engine;
+#[path = "../src/glob.rs"]
+mod glob;
+#[path = "../src/keyspace/mod.rs"]
+mod keyspace;
+#[path = "../src/logging.rs"]
+mod logging;
+#[path = "../src/memory/mod.rs"]
+mod memory;
+#[path = "../src/number/mod.rs"]
+mod number;
+#[path = "../src/persist/mod.rs"]
+mod persist;
+#[path = "../src/replication/mod.rs"]
+mod replication;
+#[path = "../src/resp/mod.rs"]
+mod resp;
+#[path = "../src/script/mod.rs"]
+mod script;
+#[path = "../src/stats.rs"]
+mod stats;
+#[path = "../src/value/mod.rs"]
+mod value;
 
 use std::hint::black_box;
 use std::task::Waker;
@@ -31,7 +47,6 @@ use std::time::Instant;
 use client::{Doorbell, Peer};
 use collections::table::Table;
 use engine::{Batch, Engine, Request, Response};
-use source::*;
 use value::Entry;
 
 const REDIS_VERSION: &str = "7.4.0";

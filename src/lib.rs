@@ -17,6 +17,7 @@ mod memory;
 mod net;
 mod number;
 mod persist;
+mod replication;
 mod resp;
 mod script;
 mod service;

@@ -6,9 +6,8 @@
 const CATEGORIES: &str = "array bloom cms cuckoo json search tdigest timeseries topk";
 
 const COMMANDS: &str = "\
-    asking cluster failover migrate psync readonly readwrite replconf replicaof restore-asking sentinel slaveof \
-    sync trimslots \
-    config|rewrite hotkeys module|load module|loadex module|unload script|debug xcfgset xidmprecord xnack \
+    asking cluster migrate readonly readwrite restore-asking sentinel trimslots \
+    hotkeys module|load module|loadex module|unload xcfgset xidmprecord xnack \
     arcount ardel ardelrange arget argetrange argrep arinfo arinsert arlastitems arlen armget armset arnext arop \
     arring arscan arseek arset \
     vadd vcard vdim vemb vgetattr vinfo vismember vlinks vrandmember vrange vrem vsetattr vsim \

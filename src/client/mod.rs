@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Waker;
 
-pub use pause::Pause;
+pub use pause::{Pause, Reason};
 pub use pubsub::{PubSub, Space, Subscriptions};
 pub use tracking::{Mode, Tracker, Tracking};
 pub use transaction::{Queue, Transaction};
@@ -78,6 +78,10 @@ impl Peer {
         self.local.ends_with(":0")
     }
 
+    pub fn host(&self) -> &str {
+        self.remote.rsplit_once(':').map_or("", |(host, _)| host.trim_matches(['[', ']']))
+    }
+
     pub fn is_local(&self) -> bool {
         self.is_unix() || self.remote.parse::<std::net::SocketAddr>().is_ok_and(|at| at.ip().is_loopback())
     }
@@ -97,6 +101,15 @@ pub enum Phase {
     Closing,
     /// The connection closes at once.
     Killed,
+}
+
+/// What the other end is to this server.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Role {
+    #[default]
+    Normal,
+    Replica,
+    Primary,
 }
 
 /// What CLIENT REPLY asked for.
@@ -137,6 +150,7 @@ pub struct Client {
     pub peer: Peer,
     pub doorbell: Arc<Doorbell>,
     pub phase: Phase,
+    pub role: Role,
     pub parser: Parser,
     pub session: Session,
     pub login: Login,
@@ -163,6 +177,8 @@ pub struct Client {
     pub last_command: Option<&'static str>,
     /// The position in the append-only file after its last write.
     pub logged: u64,
+    /// The offset of replication after it.
+    pub replicated: u64,
     /// Output that arose outside the client's own batch.
     pub outbox: Vec<u8>,
 }
@@ -174,6 +190,7 @@ impl Client {
             peer,
             doorbell,
             phase: Phase::Open,
+            role: Role::Normal,
             parser: Parser::default(),
             session: Session::default(),
             login: Login::default(),
@@ -192,6 +209,7 @@ impl Client {
             active_at: now,
             last_command: None,
             logged: 0,
+            replicated: 0,
             outbox: Vec::new(),
         }
     }
@@ -206,13 +224,26 @@ impl Client {
 
     /// Whether its silence is the server's doing.
     pub fn awaits_others(&self) -> bool {
-        self.is_blocked() || self.subscriptions.is_some() || self.phase == Phase::Debugging
+        self.is_blocked()
+            || self.role != Role::Normal
+            || self.subscriptions.is_some()
+            || self.phase == Phase::Debugging
     }
 
     #[inline]
     pub fn renew_output_limit(&mut self, config: &Config) -> OutputLimit {
         let limits = &config.network.output_limits;
-        let limit = if self.subscriptions.is_some() { limits.pubsub } else { limits.normal };
+        let limit = match self.role {
+            // It must be able to take the whole backlog.
+            Role::Replica if limits.replica.hard > 0 => OutputLimit {
+                hard: limits.replica.hard.max(2 * config.replication.backlog_size),
+                ..limits.replica
+            },
+            Role::Replica => limits.replica,
+            Role::Primary => OutputLimit::default(),
+            Role::Normal if self.subscriptions.is_some() => limits.pubsub,
+            Role::Normal => limits.normal,
+        };
         self.most_output = if limit.hard == 0 { usize::MAX } else { limit.hard };
         limit
     }
@@ -225,7 +256,7 @@ impl Client {
     }
 
     pub fn is_evictable(&self) -> bool {
-        self.id != 0 && self.phase != Phase::Killed && !self.session.no_evict
+        self.id != 0 && self.role == Role::Normal && self.phase != Phase::Killed && !self.session.no_evict
     }
 
     pub fn is_leaving(&self) -> bool {

@@ -23,6 +23,8 @@ pub enum Wake {
     Change,
     /// A write that leaves a value of this kind.
     Value(Kind),
+    /// News of the disk or of a replica.
+    Progress,
 }
 
 /// What a command waits for.
@@ -88,6 +90,8 @@ pub struct Waiters {
     /// For each changed key, the next waiter to be considered.
     ready: BTreeSet<(Ticket, usize, Rc<[u8]>)>,
     alarms: BTreeSet<(i64, Ticket)>,
+    /// Those that wake on [`Wake::Progress`].
+    for_progress: BTreeSet<Ticket>,
     last_ticket: Ticket,
     changes: u64,
 }
@@ -106,6 +110,10 @@ impl Waiters {
         &self.all[&ticket]
     }
 
+    pub fn awaiting_progress(&self) -> Vec<Handle> {
+        self.for_progress.iter().map(|ticket| self.all[ticket].client).collect()
+    }
+
     pub fn key_count(&self) -> usize {
         self.lines.values().map(HashMap::len).sum()
     }
@@ -122,6 +130,7 @@ impl Waiters {
             line.eager +=
                 usize::from(line.tickets.insert(self.last_ticket) && waiter.wait.wake == Wake::Change);
         }
+        self.for_progress.extend((waiter.wait.wake == Wake::Progress).then_some(self.last_ticket));
         self.all.insert(self.last_ticket, waiter);
         self.rest(self.last_ticket, None, keyspace);
         self.last_ticket
@@ -137,8 +146,11 @@ impl Waiters {
         let mut alarm = waiter.times_out_at();
         for key in waiter.wait.keys.iter().filter(|_| waiter.wait.wake == Wake::Change) {
             let entry = keyspace.databases()[waiter.db].table().get(key);
-            alarm =
-                alarm.min(entry.and_then(|entry| entry.deadline()).map_or(NEVER, |at| at.saturating_add(1)));
+            // A replica cannot act on a deadline that has passed.
+            let deadline = entry
+                .and_then(|entry| entry.deadline())
+                .filter(|&at| at >= keyspace.now() || !keyspace.unit.keeps_expired);
+            alarm = alarm.min(deadline.map_or(NEVER, |at| at.saturating_add(1)));
             if let Some(line) = self.lines.get_mut(&waiter.db).and_then(|lines| lines.get_mut(&key[..])) {
                 line.existed = entry.is_some();
             }
@@ -153,6 +165,7 @@ impl Waiters {
     pub fn remove(&mut self, ticket: Ticket) -> Waiter {
         let waiter = self.all.remove(&ticket).expect("the ticket is current");
         self.alarms.remove(&(waiter.alarm, ticket));
+        self.for_progress.remove(&ticket);
         let lines = self.lines.entry(waiter.db).or_default();
         for key in &waiter.wait.keys {
             let Some(line) = lines.get_mut(&key[..]) else { continue };

@@ -3,7 +3,7 @@
 use super::client::plain_name;
 use super::prelude::*;
 use crate::acl::DEFAULT;
-use crate::client::Session;
+use crate::client::{Role, Session};
 use crate::number::parse_int;
 use crate::resp::Protocol;
 
@@ -82,6 +82,7 @@ fn hello(cx: &mut Context, args: Args) -> Outcome {
     if let Some(name) = name {
         cx.client().session.name = name;
     }
+    let role = if cx.replication.is_replica() { "replica" } else { "master" };
     let (id, reply) = (cx.client().id, &mut cx.reply);
     reply.protocol = protocol;
     reply.map(7);
@@ -91,7 +92,7 @@ fn hello(cx: &mut Context, args: Args) -> Outcome {
     reply.int(if reply.is_resp3() { 3 } else { 2 });
     reply.bulk("id");
     reply.int(id as i64);
-    for word in ["mode", "standalone", "role", "master", "modules"] {
+    for word in ["mode", "standalone", "role", role, "modules"] {
         reply.bulk(word);
     }
     Ok(reply.array(0))
@@ -103,6 +104,9 @@ fn select(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn reset(cx: &mut Context, _: Args) -> Outcome {
+    if cx.client().role != Role::Normal {
+        return Err(Error::Fixed("ERR can only reset normal client connections"));
+    }
     cx.stop_listening(cx.caller);
     cx.client().session = Session::default();
     cx.client().login = cx.acl.first_login();

@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use super::scripting::Scripting;
 use super::{Action, Args, Command, Error, Flags, Outcome};
 use crate::acl::Acl;
-use crate::client::{Client, Clients, Handle, Pause, Phase, PubSub, Tracking, Wait, Waiters, Watches};
+use crate::client::{Client, Clients, Handle, Pause, Phase, PubSub, Role, Tracking, Wait, Waiters, Watches};
 use crate::clock::Clock;
 use crate::config::{Config, Exposure, RollbackScope};
 use crate::keyspace::Keyspace;
 use crate::persist::Persistence;
+use crate::replication::Replication;
 use crate::resp::Reply;
 use crate::stats::{SlowCommands, Stats};
 
@@ -35,6 +36,7 @@ pub struct Context {
     pub is_out_of_memory: bool,
     pub scripting: Scripting,
     pub persistence: Persistence,
+    pub replication: Replication,
     pub config: Config,
     /// Has the listeners follow a change from the first settings to the second, or says why they cannot.
     pub front_end: Option<Box<Reconfigure>>,
@@ -79,6 +81,7 @@ impl Context {
             is_out_of_memory: false,
             scripting: Scripting::default(),
             persistence: Persistence::default(),
+            replication: Replication::default(),
             config,
             front_end: None,
             stats: Stats::new(super::all().len()),
@@ -118,6 +121,7 @@ impl Context {
     pub fn reset_stats(&mut self) {
         self.stats = Stats::new(self.stats.commands.len());
         self.db.counters = Default::default();
+        self.replication.counters = Default::default();
         self.scripting.census.evicted_scripts = 0;
         crate::keyspace::reclaim::FREED.store(0, std::sync::atomic::Ordering::Relaxed);
     }
@@ -125,8 +129,11 @@ impl Context {
     /// Fails while writes cannot be made as safe as the settings ask.
     #[inline]
     pub fn check_writable(&self) -> Result<(), Error> {
-        if self.config.min_replicas_to_write > 0 && self.persistence.loading.is_none() {
-            return Err(Error::Fixed("NOREPLICAS Not enough good replicas to write."));
+        if self.config.min_replicas_to_write > 0 || self.replication.is_replica() {
+            if self.clients[self.caller].role == Role::Primary {
+                return Ok(());
+            }
+            self.check_role()?;
         }
         self.persistence
             .refusal(&self.config)
@@ -179,6 +186,9 @@ impl Context {
         if command.is(Flags::WRITE) {
             let changed = self.db.unit.changes != call.changes;
             self.db.unit.log.finish_command(self.db.selected, &args, changed);
+            if self.replication.is_replica() {
+                self.note_own_write(command, args);
+            }
         }
         let finished = u64::from(self.wait.is_none());
         self.stats.commands_processed += finished;

@@ -6,6 +6,8 @@ use crate::keyspace::WrongType;
 use crate::resp::Replied;
 
 pub const OUT_OF_MEMORY: &str = "OOM command not allowed when used memory > 'maxmemory'.";
+pub const PRIMARY_DOWN: &str =
+    "MASTERDOWN Link with MASTER is down and replica-serve-stale-data is set to 'no'.";
 pub const JOURNAL_FULL: &str = "ERR The undo journal grew past 'journal-max-memory'.";
 
 /// On an error, whatever the handler had replied is discarded.
@@ -46,6 +48,11 @@ impl Error {
         Self::new(format_args!(
             "'{command}' cannot be undone, so it is not allowed where rollback was asked for"
         ))
+    }
+
+    /// Its text on one line of printable characters.
+    pub fn for_log(&self) -> String {
+        self.text().escape_ascii().to_string().replace("\\'", "'")
     }
 
     pub fn text(&self) -> &[u8] {

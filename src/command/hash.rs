@@ -5,7 +5,7 @@ use super::sample::{Population, Sample};
 use super::scan::{self, Scan};
 use crate::number::{Digits, Extended, parse_int};
 use crate::resp::Reply;
-use crate::value::hash::HashView;
+use crate::value::hash::Live;
 use crate::value::{Hash, Kind};
 
 #[rustfmt::skip]
@@ -106,14 +106,14 @@ fn hincrbyfloat(cx: &mut Context, args: Args) -> Outcome {
 
 /// Answers from a hash, once those of the fields that the command names which have expired are removed.
 #[inline(always)]
-fn read_named(cx: &mut Context, args: Args, answer: impl FnOnce(&mut Reply, HashView) -> Replied) -> Outcome {
+fn read_named(cx: &mut Context, args: Args, answer: impl FnOnce(&mut Reply, Live) -> Replied) -> Outcome {
     let horizon = cx.db.horizon();
     let mut hash = cx.db.read::<Hash>(args[1])?.unwrap_or_default();
     if hash.is_due(horizon) {
         cx.db.expire_fields(args[1], args.rest(2).iter().copied());
         hash = cx.db.peek::<Hash>(args[1])?.unwrap_or_default();
     }
-    Ok(answer(&mut cx.reply, hash))
+    Ok(answer(&mut cx.reply, hash.at(horizon)))
 }
 
 fn hget(cx: &mut Context, args: Args) -> Outcome {
@@ -192,10 +192,16 @@ fn hrandfield(cx: &mut Context, args: Args) -> Outcome {
         cx.db.expire_all_fields(args[1]);
         hash = cx.db.peek::<Hash>(args[1])?.unwrap_or_default();
     }
+    // Where they may not be removed, the others are set apart.
+    let live =
+        || hash.fields().filter(|field| !field.is_expired(horizon)).map(|field| (field.name, field.value));
+    let apart = hash.is_due(horizon).then(|| live().collect::<Vec<_>>());
+    let len = apart.as_ref().map_or(hash.len(), Vec::len);
+    let draw = || apart.as_ref().map_or_else(|| hash.random(), |apart| apart[fastrand::usize(..len)]);
     let Some((sample, with_values)) = sample else {
-        return Ok(cx.reply.bulk_or_null((hash.len() > 0).then(|| hash.random().0)));
+        return Ok(cx.reply.bulk_or_null((len > 0).then(|| draw().0)));
     };
-    let size = sample.size(hash.len());
+    let size = sample.size(len);
     if with_values {
         cx.reply.pairs(size)
     } else {
@@ -204,19 +210,16 @@ fn hrandfield(cx: &mut Context, args: Args) -> Outcome {
     fn name<'a>(pair: &'a (&[u8], &[u8])) -> &'a [u8] {
         pair.0
     }
-    sample.choose(
-        Population { len: hash.len(), all: hash.iter(), draw: || hash.random(), name },
-        |(field, value)| {
-            if !with_values {
-                cx.reply.bulk(field);
-                return field.len();
-            }
-            cx.reply.pair();
+    sample.choose(Population { len, all: live(), draw, name }, |(field, value)| {
+        if !with_values {
             cx.reply.bulk(field);
-            cx.reply.bulk(value);
-            field.len() + value.len()
-        },
-    )?;
+            return field.len();
+        }
+        cx.reply.pair();
+        cx.reply.bulk(field);
+        cx.reply.bulk(value);
+        field.len() + value.len()
+    })?;
     Ok(Replied)
 }
 

@@ -4,7 +4,7 @@ use std::fmt::{Display, Write};
 
 use super::prelude::*;
 use super::table;
-use crate::client::{Client, Space};
+use crate::client::{Client, Role, Space};
 use crate::memory;
 
 pub fn commands() -> Vec<Command> {
@@ -49,7 +49,7 @@ const SECTIONS: &[Section] = &[
     ("Memory", super::memory::info),
     ("Persistence", super::persistence::info),
     ("Stats", stats),
-    ("Replication", replication),
+    ("Replication", super::replication::info),
     ("CPU", cpu),
     ("Modules", |_, _| ()),
     ("Commandstats", commandstats),
@@ -102,7 +102,7 @@ fn clients(cx: &Context, report: &mut Report) {
     let count = |holds: fn(&Client) -> bool| cx.connections().filter(|(_, client)| holds(client)).count();
     let most =
         |size: fn(&Client) -> usize| cx.connections().map(|(_, client)| size(client)).max().unwrap_or(0);
-    report.field("connected_clients", count(|_| true));
+    report.field("connected_clients", count(|client| client.role != Role::Replica));
     report.field("maxclients", cx.config.network.maxclients);
     report.field("client_recent_max_input_buffer", most(|client| client.unread));
     report.field("client_recent_max_output_buffer", most(|client| client.unsent));
@@ -147,13 +147,8 @@ fn stats(cx: &Context, report: &mut Report) {
     report.field("transactions_rolled_back", stats.transactions_rolled_back);
     report.field("scripts_rolled_back", stats.scripts_rolled_back);
     report.field("journals_dropped", stats.journals_dropped);
+    super::replication::stats(cx, report);
     super::acl::info(cx, report);
-}
-
-fn replication(_: &Context, report: &mut Report) {
-    report.field("role", "master");
-    report.field("connected_slaves", 0);
-    report.field("master_repl_offset", 0);
 }
 
 fn cpu(_: &Context, report: &mut Report) {

@@ -78,11 +78,15 @@ impl Context {
     /// Has the engine park the caller, and run its command again when a key changes. Nothing can change
     /// inside a transaction or a script, so there the answer is that of a timeout, at once.
     pub fn wait_for(&mut self, wait: Wait) -> Replied {
-        if self.scripting.is_running || self.client().session.transaction.open {
+        if !self.can_wait() {
             return (wait.on_timeout)(&mut self.reply);
         }
         self.wait = Some(wait);
         Replied
+    }
+
+    pub fn can_wait(&mut self) -> bool {
+        !self.scripting.is_running && !self.client().session.transaction.open
     }
 
     /// Ends a client's wait with this reply.
@@ -93,7 +97,7 @@ impl Context {
     }
 
     /// Ends a wait whose command will not run again, and counts that command.
-    fn give_up(&mut self, ticket: Ticket, failed: bool, answer: impl FnOnce(&mut Reply) -> Replied) {
+    fn give_up(&mut self, ticket: Ticket, failed: bool, answer: impl FnOnce(&Self, &mut Reply) -> Replied) {
         let waiter = self.waiters.get(ticket);
         if let Ok(command) = super::lookup(&waiter.command.iter().map(Vec::as_slice).collect::<Vec<_>>()) {
             self.stats.commands_processed += 1;
@@ -101,17 +105,22 @@ impl Context {
             self.stats.commands[command.id].failed += u64::from(failed);
         }
         let mut reply = Reply { bytes: Vec::new(), protocol: self.clients[waiter.client].session.protocol };
-        answer(&mut reply);
+        answer(self, &mut reply);
         self.release(ticket, &reply.bytes);
     }
 
     pub fn time_out(&mut self, ticket: Ticket) {
-        self.give_up(ticket, false, self.waiters.get(ticket).wait.on_timeout);
+        self.give_up(ticket, false, |cx, reply| match cx.waiters.get(ticket) {
+            waiter if waiter.command[0].starts_with(b"WAIT") => {
+                cx.answer_wait(waiter.client, &waiter.command[0], reply)
+            }
+            waiter => (waiter.wait.on_timeout)(reply),
+        });
     }
 
     pub fn fail_waiter(&mut self, ticket: Ticket, error: &Error) {
         self.stats.count_error(error.text());
-        self.give_up(ticket, true, |reply| reply.error(error.text()));
+        self.give_up(ticket, true, |_, reply| reply.error(error.text()));
     }
 
     /// Takes a client out of everything that it listens to or waits for.
@@ -119,6 +128,7 @@ impl Context {
         self.pubsub.unsubscribe_all(&mut self.clients, handle);
         self.tracking.disable(&mut self.clients, handle);
         self.monitors.remove(&handle);
+        self.stop_replicating(handle);
         let client = &mut self.clients[handle];
         self.watches.clear(&mut client.watchlist);
         if let Phase::Waiting(ticket) = client.phase {
@@ -133,5 +143,11 @@ impl Context {
         let client = &mut self.clients[handle];
         client.phase = if handle == self.caller { Phase::Closing } else { Phase::Killed };
         client.doorbell.ring();
+    }
+
+    /// Closes a connection at once, even the caller's.
+    pub fn cut_connection(&mut self, handle: Handle) {
+        self.end_connection(handle);
+        self.clients[handle].phase = Phase::Killed;
     }
 }

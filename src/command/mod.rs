@@ -37,6 +37,7 @@ mod object;
 mod observe;
 mod persistence;
 mod pubsub;
+mod replication;
 pub mod scripting;
 mod server;
 mod set;
@@ -48,7 +49,7 @@ mod zset;
 
 pub use args::Args;
 pub use context::Context;
-pub use error::{Error, JOURNAL_FULL, OUT_OF_MEMORY, Outcome};
+pub use error::{Error, JOURNAL_FULL, OUT_OF_MEMORY, Outcome, PRIMARY_DOWN};
 pub use row::{Action, Command, Flags};
 pub use scripting::ScriptRequest;
 pub use server::Control;
@@ -86,7 +87,8 @@ fn families() -> Vec<(Group, Vec<Command>)> {
         (Group::Server, debug::commands()),
         (Group::PubSub, pubsub::commands()),
         (Group::Server, persistence::commands()),
-        (Group::Connection, persistence::waiting_commands()),
+        (Group::Server, replication::commands()),
+        (Group::Connection, replication::waiting_commands()),
         (Group::Server, info::commands()),
         (Group::Server, introspection::commands()),
     ]

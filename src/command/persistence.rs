@@ -3,10 +3,8 @@
 use super::info::Report;
 use super::prelude::*;
 use super::{Action, Control};
-use crate::client::{Wait, Wake};
 use crate::number::parse_int;
 use crate::persist::History;
-use crate::resp::Reply;
 
 #[rustfmt::skip]
 pub fn commands() -> Vec<Command> {
@@ -25,17 +23,6 @@ pub fn commands() -> Vec<Command> {
     ]
 }
 
-#[rustfmt::skip]
-pub fn waiting_commands() -> Vec<Command> {
-    const TIPS: &str = "request_policy:all_shards response_policy:agg_min";
-    vec![
-        Command::new("wait #numreplicas #timeout", 3, wait).flags(BLOCKING).tips(TIPS)
-            .since("3.0.0").about("Waits for replicas to have this connection's writes. There are none to wait for."),
-        Command::new("waitaof #numlocal #numreplicas #timeout", 4, waitaof).flags(BLOCKING).tips(TIPS)
-            .since("7.2.0").about("Waits until this connection's writes are on disk."),
-    ]
-}
-
 /// A number of milliseconds to wait.
 pub fn timeout(cx: &Context, text: &[u8]) -> Result<i64, Error> {
     match parse_int(text) {
@@ -46,40 +33,6 @@ pub fn timeout(cx: &Context, text: &[u8]) -> Result<i64, Error> {
         }
         Some(timeout) => Ok(timeout),
     }
-}
-
-fn answer_or_wait(
-    cx: &mut Context,
-    is_met: bool,
-    timeout: i64,
-    answer: fn(&mut Reply) -> Replied,
-) -> Outcome {
-    let wait = Wait { keys: Vec::new(), wake: Wake::Change, timeout, on_timeout: answer, rewritten: None };
-    Ok(if is_met { answer(&mut cx.reply) } else { cx.wait_for(wait) })
-}
-
-fn wait(cx: &mut Context, args: Args) -> Outcome {
-    let (replicas, timeout) = (args.int(1)?, timeout(cx, args[2])?);
-    answer_or_wait(cx, replicas <= 0, timeout, |reply| reply.int(0))
-}
-
-fn waitaof(cx: &mut Context, args: Args) -> Outcome {
-    let (wants_local, replicas, timeout) =
-        (args.int_in(1, 0..=1)? == 1, args.count(2)?, timeout(cx, args[3])?);
-    if wants_local && !cx.config.appendonly {
-        return Err(Error::Fixed(
-            "ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled.",
-        ));
-    }
-    let (own, state) = (cx.client().logged, &mut cx.persistence);
-    let is_local = state.aof.as_ref().is_some_and(|aof| aof.is_complete && aof.synced() >= own);
-    state.is_awaited |= !is_local && cx.config.appendonly;
-    let answer: fn(&mut Reply) -> Replied = if is_local {
-        |reply| reply.raw(b"*2\r\n:1\r\n:0\r\n")
-    } else {
-        |reply| reply.raw(b"*2\r\n:0\r\n:0\r\n")
-    };
-    answer_or_wait(cx, replicas == 0 && (is_local || !wants_local), timeout, answer)
 }
 
 pub fn info(cx: &Context, report: &mut Report) {

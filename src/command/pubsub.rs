@@ -89,6 +89,7 @@ fn publish(cx: &mut Context, args: Args, space: Space) -> Outcome {
     if audience > 0 {
         cx.db.unit.effects.publish(space == Space::Shards, args[1], args[2]);
     }
+    cx.db.unit.log.replicas.offer(cx.db.selected, &args);
     Ok(cx.reply.count(audience))
 }
 

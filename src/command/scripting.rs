@@ -92,8 +92,9 @@ impl Context {
     pub fn scripts_changed(&mut self, args: &[&[u8]]) {
         if self.config.script_cache_persist {
             self.db.unit.changes += 1;
-            self.db.unit.log.finish_command(self.db.selected, args, true);
+            self.db.unit.log.file.offer(self.db.selected, args);
         }
+        self.db.unit.log.replicas.offer(self.db.selected, args);
     }
 }
 

@@ -20,8 +20,6 @@ pub fn commands() -> Vec<Command> {
     vec![
         Command::new("time", 1, time).flags(LOADING | STALE | FAST).tips("nondeterministic_output")
             .since("2.6.0").about("Gives the server's Unix time in seconds and microseconds."),
-        Command::new("role", 1, |cx, _| Ok(cx.reply.raw(b"*3\r\n$6\r\nmaster\r\n:0\r\n*0\r\n"))).flags(NOSCRIPT | LOADING | STALE | FAST)
-            .categories("admin dangerous").since("2.8.12").about("Tells that the server is a primary with no replicas."),
         Command::new("lolwut [VERSION #version]", -1, lolwut).flags(READONLY | FAST)
             .since("5.0.0").about("Names the server and its version."),
         Command::container("module").since("4.0.0").about("Tells that no module is loaded. None can be."),

@@ -1,8 +1,8 @@
 //! Whether a command may run now, must be refused, or must wait for a pause to end.
 
 use super::Executor;
+use crate::client::Role;
 use crate::command::{self, Action, Args, Command, Error, Flags};
-use crate::config::RollbackScope;
 use crate::resp::Protocol;
 use crate::script::Scripts;
 
@@ -21,7 +21,7 @@ impl Executor<'_> {
             return Err(Error::Fixed("ERR Command not allowed inside a transaction"));
         }
         self.cx.authorize(command, args)?;
-        if queues && command.is(Flags::FINAL) && self.cx.wants_rollback(RollbackScope::All) {
+        if queues && command.is(Flags::FINAL) && self.is_all_or_nothing(Some(command)) {
             return Err(Error::irreversible(command.name));
         }
         if !self.is_busy() {
@@ -48,6 +48,13 @@ impl Executor<'_> {
                 command.name
             )));
         }
+        if client.role == Role::Replica && !["replconf", "ping", "quit"].contains(&command.name) {
+            return Err(Error::Fixed("ERR Replica can't interact with the keyspace"));
+        }
+        if cx.refuses_stale_data() && self.involves(command, args, |_, it, _| !it.is(Flags::STALE)) {
+            return Err(Error::Fixed(command::PRIMARY_DOWN));
+        }
+        let cx = &self.cx;
         if cx.persistence.loading.is_some() && !command.is(Flags::LOADING) {
             return Err(Error::Fixed("LOADING Redis is loading the dataset in memory"));
         }
@@ -86,7 +93,8 @@ impl Executor<'_> {
 
     /// Whether the pause that is on holds this command back.
     pub(super) fn is_paused(&mut self, command: &Command, args: Args) -> bool {
-        self.cx.pause.all_until != 0 && !self.is_busy() || self.involves(command, args, has_effects)
+        self.cx.pause.all_until != 0 && !self.is_busy() && self.cx.client().role == Role::Normal
+            || self.involves(command, args, has_effects)
     }
 }
 

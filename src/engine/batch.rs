@@ -8,7 +8,7 @@ use std::ops::Range;
 use bytes::{Buf, BytesMut};
 
 use super::{Executor, Prepared};
-use crate::client::{Handle, Phase};
+use crate::client::{Handle, Phase, Role};
 use crate::command::{self, Args, Command, Refusal};
 use crate::persist::Hold;
 use crate::resp::{Limits, Parsed, Parser, ProtocolError};
@@ -101,7 +101,12 @@ impl Executor<'_> {
         cx.reply.bytes = std::mem::take(&mut batch.output);
         self.collect_outbox();
 
-        let (used, is_drained) = self.run_input(&batch.input, batch.prepared.as_mut(), now + TURN);
+        let (used, is_drained) = match self.cx.clients[batch.client].role {
+            Role::Primary if self.is_occupied() => (0, true),
+            role => self.run_input(&batch.input, batch.prepared.as_mut(), now + TURN, role == Role::Primary),
+        };
+        let is_drained =
+            is_drained & !(self.cx.client().role == Role::Replica && self.feed_replica(used > 0));
 
         let cx = &mut self.cx;
         batch.input.advance(used);
@@ -133,7 +138,13 @@ impl Executor<'_> {
     }
 
     /// Returns how many bytes were used, and whether no whole command is left.
-    fn run_input(&mut self, input: &[u8], mut prepared: Option<&mut Prepared>, until: u64) -> (usize, bool) {
+    fn run_input(
+        &mut self,
+        input: &[u8],
+        mut prepared: Option<&mut Prepared>,
+        until: u64,
+        is_primary: bool,
+    ) -> (usize, bool) {
         let Scratch { mut arguments, mut frames, mut hashes } = std::mem::take(&mut self.scratch);
         let (mut used, mut is_drained) = (0, false);
         'input: while !is_drained && self.can_go_on(until) {
@@ -142,17 +153,29 @@ impl Executor<'_> {
             let (stop, parsed) = self.parse_window(input, used, &mut prepared, &mut arguments, &mut frames);
             self.prefetch(&arguments, &frames, &mut hashes);
             for frame in &frames {
-                if self.dispatch(frame.command, Args(&arguments[frame.arguments.clone()])) {
+                let args = Args(&arguments[frame.arguments.clone()]);
+                if is_primary {
+                    self.apply(frame.command, args, &input[used..frame.end]);
+                    used = frame.end;
+                } else if self.dispatch(frame.command, args) {
                     used = frame.end;
                 }
                 if !self.can_go_on(until) {
                     break 'input;
                 }
             }
+            if is_primary && parsed > used {
+                self.record(&input[used..parsed]);
+            }
             used = parsed;
             match stop {
                 Stop::Full => {}
                 Stop::Incomplete(parser) => (self.cx.client().parser, is_drained) = (parser, true),
+                Stop::Inline(len, words) if is_primary && words.is_empty() => {
+                    self.record(&input[used..][..len]);
+                    used += len;
+                }
+                Stop::Inline(..) | Stop::Malformed(_) if is_primary => self.stop_link("it is not a command"),
                 Stop::Inline(len, words) => used += if self.run_inline(&words) { len } else { 0 },
                 Stop::Malformed(error) => self.refuse_input(&error),
             }
@@ -176,6 +199,8 @@ impl Executor<'_> {
         if self.cx.needs_login() {
             // Each command may be the one that lifts the limits.
             (window, limits, *prepared) = (1, Limits::BEFORE_LOGIN, None);
+        } else if self.cx.client().role == Role::Primary {
+            limits = Limits::bulk(i64::MAX as usize);
         }
         while arguments.len() < window {
             if let Some(frame) = prepared.as_mut().and_then(|prepared| prepared.next(input, arguments)) {

@@ -4,10 +4,12 @@ use std::mem::replace;
 use std::path::PathBuf;
 
 use super::Executor;
+use crate::client::{Phase, Wait, Wake};
 use crate::command::scripting::Kill;
 use crate::command::{Args, Control, Error, Outcome};
 use crate::resp::{Replied, Reply};
 
+const NOT_STOPPED: Error = Error::Fixed("ERR Errors trying to SHUTDOWN. Check logs.");
 const ALREADY_SAVING: Error = Error::Fixed("ERR Background save already in progress");
 
 impl Executor<'_> {
@@ -106,9 +108,10 @@ impl Executor<'_> {
             return Err(Error::new(format_args!("{} does not exist", missing.display())));
         }
         let (was_logging, changes) =
-            (replace(&mut self.cx.db.unit.log.wanted, false), self.cx.db.unit.changes);
+            (replace(&mut self.cx.db.unit.log.file.wanted, false), self.cx.db.unit.changes);
         (0..self.cx.db.databases().len()).for_each(|db| self.cx.db.flush(db));
         self.scripts = Some(Box::default());
+        let replicated = replace(&mut self.cx.db.unit.log.replicas.wanted, false);
         let interrupted = self.switch_caller((self.cx.caller, 0, Reply::default()));
         let loaded = self.load_files(paths, is_log);
         self.switch_caller(interrupted);
@@ -116,7 +119,8 @@ impl Executor<'_> {
             loaded.inspect_err(|error| tracing::error!("cannot load the data: {error}")).is_err();
         self.cx.persistence.loading.take_if(|_| !self.cx.stopping);
         self.cx.db.unit.changes = changes;
-        self.cx.db.unit.log.restart(was_logging);
+        self.cx.db.unit.log.file.restart(was_logging);
+        self.cx.db.unit.log.replicas.restart(replicated);
         if self.cx.stopping {
             Err(Error::Fixed("ERR Error trying to load the data, check server logs."))
         } else {
@@ -138,22 +142,43 @@ impl Executor<'_> {
             return Err(Error::Syntax);
         }
         if abort {
-            return Err(Error::Fixed("ERR No shutdown in progress."));
+            self.call_off_shutdown().then_some(()).ok_or(Error::Fixed("ERR No shutdown in progress."))?;
+            return Ok(self.cx.reply.ok());
         }
         if !nosave && let Some(busy) = self.cx.scripting.busy_error() {
             return Err(busy);
         }
+        if !now && !self.is_occupied() && self.cx.awaits_replicas() {
+            let on_timeout = |reply: &mut Reply| reply.error(NOT_STOPPED.text());
+            return Ok(self.cx.wait_for(Wait {
+                keys: Vec::new(),
+                wake: Wake::Progress,
+                timeout: 0,
+                on_timeout,
+                rewritten: None,
+            }));
+        }
         self.cx.stopping = self.stop(save || !nosave && !self.cx.config.save.is_empty()) || force;
         // The closed connection is the answer.
-        if self.cx.stopping {
-            Ok(Replied)
-        } else {
-            Err(Error::Fixed("ERR Errors trying to SHUTDOWN. Check logs."))
+        if self.cx.stopping { Ok(Replied) } else { Err(NOT_STOPPED) }
+    }
+
+    /// Returns whether a shutdown was waiting for replicas.
+    fn call_off_shutdown(&mut self) -> bool {
+        for client in self.cx.waiters.awaiting_progress() {
+            if let Phase::Waiting(ticket) = self.cx.clients[client].phase
+                && self.cx.waiters.get(ticket).command[0].eq_ignore_ascii_case(b"SHUTDOWN")
+            {
+                self.cx.fail_waiter(ticket, &NOT_STOPPED);
+            }
         }
+        self.is_signal_called_off = self.cx.call_off_shutdown();
+        self.is_signal_called_off
     }
 
     /// Returns whether the process can end without losing data that it should keep.
     fn stop(&mut self, save: bool) -> bool {
+        self.cx.call_off_shutdown();
         // Half-loaded data must not replace the files that it came from.
         self.cx.persistence.loading.is_some()
             || self
@@ -162,15 +187,22 @@ impl Executor<'_> {
                 .is_ok()
     }
 
-    /// Answers a signal: whether the process may end, or `None` if a script must end first.
-    pub(super) fn terminate(&mut self, signal: &str) -> Option<bool> {
+    /// Answers a signal: whether the process may end, or `None` if a script or a replica comes first.
+    pub(super) fn terminate(&mut self, signal: &str, is_repeated: bool) -> Option<bool> {
         let config = &self.cx.config;
         let options = if signal == "SIGINT" { &config.process.on_sigint } else { &config.process.on_sigterm };
-        let [save, nosave, force] = ["save", "nosave", "force"].map(|option| options.contains(&option));
+        let [save, nosave, force, now] =
+            ["save", "nosave", "force", "now"].map(|option| options.contains(&option));
         let save = save || !nosave && !config.save.is_empty();
         if let Some(script) = self.cx.scripting.overrun.as_mut().filter(|_| save) {
             // Saving now would keep half of the script.
             script.kill = script.can_undo.then_some(Kill::Rollback).or(script.kill);
+            return None;
+        }
+        if std::mem::take(&mut self.is_signal_called_off) && is_repeated {
+            return Some(false);
+        }
+        if !now && !self.is_occupied() && self.cx.awaits_replicas() {
             return None;
         }
         Some(self.stop(save) || force)

@@ -1,17 +1,20 @@
 //! When to write the log, take snapshots and rewrite, and what to do before stopping.
 //!
-//! One snapshot runs at a time, for the RDB file or for a new base of the log. It starts between units and
+//! One snapshot runs at a time, for the RDB file, a new base of the log, or replicas. It starts between units and
 //! advances in short slices between them.
 
 use std::io;
+use std::mem::take;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Executor;
-use crate::client::Phase;
 use crate::config::Fsync;
+use crate::keyspace::Sink;
 use crate::persist::aof::{Aof, Manifest};
-use crate::persist::saver::{Preamble, Saver};
+use crate::persist::saver::{Destination, Preamble, Saver};
 use crate::persist::{Job, Purpose};
+use crate::replication::Position;
 
 /// The longest that a snapshot holds clients up at a time, in nanoseconds.
 const SLICE: u64 = 500_000;
@@ -30,7 +33,7 @@ impl Executor<'_> {
         let (log, state) = (&mut self.cx.db.unit.log, &mut self.cx.persistence);
         let buffer = &mut state.aof.as_mut().expect("a log is kept only for the file").buffer;
         let before = buffer.len();
-        log.drain_into(buffer);
+        log.file.drain(|bytes| buffer.extend_from_slice(bytes));
         state.logged += (buffer.len() - before) as u64;
         if before == 0 {
             state.ring();
@@ -47,16 +50,22 @@ impl Executor<'_> {
         if self.is_occupied() {
             return IDLE;
         }
-        if self.cx.persistence.is_awaited {
-            self.wake_those_awaiting_the_log();
+        self.report_syncs();
+        let has_news = take(&mut self.cx.replication.has_news) || self.cx.replication.stopping_by.is_some();
+        if take(&mut self.cx.persistence.is_awaited) || has_news {
+            self.report_progress();
         }
+        self.tend_replicas();
         if !self.cx.config.appendonly && self.cx.persistence.aof.is_some() {
             self.stop_logging();
         }
         if self.cx.persistence.job.is_none() {
+            self.start_due_sync();
+        }
+        if self.cx.persistence.job.is_none() {
             self.start_due_job();
         }
-        self.advance_job()
+        self.relay_snapshot().unwrap_or_else(|| self.advance_job())
     }
 
     fn tend_log(&mut self) {
@@ -76,25 +85,14 @@ impl Executor<'_> {
         aof.collect_syncs();
     }
 
-    fn wake_those_awaiting_the_log(&mut self) {
-        self.cx.persistence.is_awaited = false;
-        let waiters =
-            self.cx.waiters.iter().filter(|waiter| waiter.command[0].eq_ignore_ascii_case(b"WAITAOF"));
-        for client in waiters.map(|waiter| waiter.client).collect::<Vec<_>>() {
-            if let Phase::Waiting(ticket) = self.cx.clients[client].phase {
-                self.try_again(ticket);
-            }
-        }
-    }
-
-    fn stop_logging(&mut self) {
+    pub(super) fn stop_logging(&mut self) {
         if self.cx.persistence.is_rewriting() {
             self.cancel_job();
         }
         if let Some(Err(error)) = self.cx.persistence.aof.take().map(|mut aof| aof.flush()) {
             tracing::error!("the append-only file was closed without its latest writes: {error}");
         }
-        self.cx.db.unit.log.wanted = false;
+        self.cx.db.unit.log.file.wanted = false;
     }
 
     fn start_due_job(&mut self) {
@@ -127,7 +125,7 @@ impl Executor<'_> {
             .persistence
             .locks
             .claim(&path)
-            .and_then(|()| self.start_job(path, Purpose::Save { changes }));
+            .and_then(|()| self.start_file(path, Purpose::Save { changes }));
         started.or_else(|error| self.conclude_save(self.unix_seconds(), Err(error)))
     }
 
@@ -151,22 +149,48 @@ impl Executor<'_> {
                 old.rewritten(0)
             }
         };
-        self.cx.db.unit.log.restart(state.aof.is_some());
-        self.start_job(path, Purpose::Rewrite(manifest))
+        self.cx.db.unit.log.file.restart(state.aof.is_some());
+        self.start_file(path, Purpose::Rewrite(manifest))
     }
 
-    fn start_job(&mut self, path: std::path::PathBuf, purpose: Purpose) -> io::Result<()> {
-        let (started, scripts) = (self.unix_seconds(), self.scripts.as_ref().expect("no script is running"));
-        let preamble = Preamble {
-            unix_seconds: started,
-            is_aof_base: matches!(purpose, Purpose::Rewrite(_)),
+    pub(super) fn preamble(&self, purpose: &Purpose) -> Preamble {
+        let (scripts, cx) = (self.scripts.as_ref().expect("no script is running"), &self.cx);
+        let is_aof_base = matches!(purpose, Purpose::Rewrite(_));
+        let mut position = cx.replication.history.position().filter(|_| !is_aof_base);
+        if let Some(position) = position.as_mut().filter(|_| !cx.replication.is_replica()) {
+            position.db = cx.db.unit.log.replicas.selected();
+        }
+        let has_scripts = cx.config.script_cache_persist || matches!(purpose, Purpose::Sync);
+        Preamble {
+            unix_seconds: self.unix_seconds(),
+            is_aof_base,
             libraries: scripts.libraries(),
-            scripts: if self.cx.config.script_cache_persist { scripts.pinned_scripts() } else { Vec::new() },
-        };
+            scripts: if has_scripts { scripts.pinned_scripts() } else { Vec::new() },
+            fields: position.iter().flat_map(Position::to_fields).collect(),
+            has_keys: true,
+            is_for_valkey: false,
+        }
+    }
+
+    fn start_file(&mut self, path: PathBuf, purpose: Purpose) -> io::Result<()> {
         tracing::info!("Writing {}", path.display());
-        let (saver, thread) = Saver::start(path, &self.cx.config, &preamble, self.cx.db.databases())?;
-        self.cx.db.begin_snapshot(Box::new(saver));
-        self.cx.persistence.job = Some(Job { purpose, thread, started });
+        self.start_job(Destination::File(path), &self.preamble(&purpose), purpose)
+    }
+
+    pub(super) fn start_job(
+        &mut self,
+        destination: Destination,
+        preamble: &Preamble,
+        purpose: Purpose,
+    ) -> io::Result<()> {
+        let databases = if preamble.has_keys { self.cx.db.databases() } else { &[] };
+        let (saver, thread) = Saver::start(destination, &self.cx.config, preamble, databases)?;
+        if preamble.has_keys {
+            self.cx.db.begin_snapshot(Box::new(saver));
+        } else {
+            Box::new(saver).finish();
+        }
+        self.cx.persistence.job = Some(Job { purpose, thread, started: preamble.unix_seconds });
         self.cx.persistence.ring();
         Ok(())
     }
@@ -199,6 +223,7 @@ impl Executor<'_> {
         match purpose {
             Purpose::Save { changes } => self.conclude_save(started, result.map(|_| changes)),
             Purpose::Rewrite(manifest) => self.conclude_rewrite(started, result.map(|_| manifest)),
+            Purpose::Sync => Ok(self.conclude_sync(result)),
         }
     }
 
@@ -217,7 +242,9 @@ impl Executor<'_> {
         if let Some(saver) = self.cx.db.sink::<Saver>() {
             saver.cancel();
         }
-        self.join_job();
+        if let Some((Purpose::Sync, ..)) = self.join_job() {
+            self.conclude_sync(Err(io::Error::other("the snapshot was cancelled")));
+        }
     }
 
     fn conclude_save(&mut self, started: i64, result: io::Result<u64>) -> io::Result<()> {
@@ -239,7 +266,7 @@ impl Executor<'_> {
                 tracing::error!("cannot rewrite the append-only file: {error}");
                 // A log with no base is of no use. The next try starts another.
                 state.aof.take_if(|aof| !aof.is_complete);
-                self.cx.db.unit.log.wanted = state.aof.is_some();
+                self.cx.db.unit.log.file.wanted = state.aof.is_some();
             }
         }
         result

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::Executor;
 use super::admission::changes_subscriptions;
-use crate::client::{Phase, Replies};
+use crate::client::{Phase, Replies, Role};
 use crate::command::{Action, Args, Command, Error, Flags, Outcome, Refusal, ScriptRequest};
 
 impl Executor<'_> {
@@ -98,7 +98,10 @@ impl Executor<'_> {
     #[inline(never)]
     fn end_exceptions(&mut self, command: Option<&Command>, reply_start: usize) {
         let client = &mut self.cx.clients[self.cx.caller];
-        if client.session.replies != Replies::On && !command.is_some_and(changes_subscriptions) {
+        // What a replica is sent is counted in bytes, so it gets no replies.
+        if client.session.replies != Replies::On
+            && (!command.is_some_and(changes_subscriptions) || client.role == Role::Replica)
+        {
             self.cx.reply.bytes.truncate(reply_start);
         }
         client.session.replies = match client.session.replies {
@@ -167,7 +170,7 @@ impl Executor<'_> {
     pub(super) fn begin_unit(&mut self) {
         let cx = &mut self.cx;
         cx.db.unit.begin(cx.clock.unix_us());
-        cx.db.unit.keeps_expired = cx.pause.is_on();
+        cx.db.unit.keeps_expired = cx.pause.is_on() | cx.replication.is_replica();
         cx.note_listeners();
     }
 
@@ -189,8 +192,11 @@ impl Executor<'_> {
     #[inline]
     pub(super) fn close_unit(&mut self) {
         self.cx.db.unit.close_journal();
-        if !self.cx.db.unit.log.is_empty() {
+        if !self.cx.db.unit.log.file.is_empty() {
             self.append_to_log();
+        }
+        if !self.cx.db.unit.log.replicas.is_empty() {
+            self.append_to_history();
         }
         if !self.cx.db.unit.effects.is_empty() {
             self.cx.announce_effects();

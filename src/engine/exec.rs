@@ -26,18 +26,27 @@ impl Executor<'_> {
             return Ok(cx.reply.null_array());
         }
         cx.watches.clear(&mut client.watchlist);
-        let queue = std::mem::take(&mut transaction.queue);
+        let (is_all_or_nothing, cx) = (self.is_all_or_nothing(None), &mut self.cx);
+        let queue = std::mem::take(&mut cx.client().session.transaction.queue);
         cx.note_listeners();
         cx.reply.array(queue.len());
-        let outcome = if cx.wants_rollback(RollbackScope::All) {
-            self.run_all_or_nothing(&queue)
-        } else {
-            self.run_all(&queue)
-        };
+        let outcome = if is_all_or_nothing { self.run_all_or_nothing(&queue) } else { self.run_all(&queue) };
         self.cx.stats.transactions_committed += u64::from(outcome.is_ok());
         self.cx.client().session.transaction.queue = queue;
         self.cx.end_transaction();
         outcome
+    }
+
+    /// Whether the caller's transaction, with `next` if that is being queued, is undone when it fails. The setting
+    /// leaves out one that begins by changing the server's role, since that is how Sentinel fails over.
+    #[inline]
+    pub(super) fn is_all_or_nothing(&self, next: Option<&Command>) -> bool {
+        let session = &self.cx.clients[self.cx.caller].session;
+        let changes_role = || {
+            let first = session.transaction.queue.iter().next().map(|(id, _)| command::by_id(id)).or(next);
+            first.is_some_and(|first| ["replicaof", "slaveof"].contains(&first.name))
+        };
+        self.cx.wants_rollback(RollbackScope::All) && (session.rollback || !changes_role())
     }
 
     #[inline]
@@ -55,9 +64,14 @@ impl Executor<'_> {
     /// As in Redis: a failure fills its own place in the reply.
     #[inline]
     fn run_all(&mut self, queue: &Queue) -> Outcome {
+        let (start, most_output) = (self.cx.reply.bytes.len(), self.cx.client().most_output);
         for (id, arguments) in queue.iter() {
             if let Err(error) = self.perform_queued(command::by_id(id), arguments) {
                 self.cx.reply.error(error.text());
+            }
+            if self.cx.reply.bytes.len() > most_output {
+                self.cx.client().has_overflowed = true;
+                self.cx.reply.bytes.truncate(start);
             }
         }
         Ok(Replied)

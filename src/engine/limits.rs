@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Engine, Executor};
-use crate::client::{Client, Doorbell, Handle, Peer, Phase};
+use crate::client::{Client, Doorbell, Handle, Peer, Role};
 
 /// The most input, and the most unsent output, that a client may hold before it has logged in.
 const BEFORE_LOGIN: usize = 1 << 20;
@@ -34,7 +34,9 @@ impl Executor<'_> {
             .contains(&limit.soft)
             .then(|| client.lagging_since.unwrap_or(cx.clock.last()));
         client.lagging_since = since;
-        if client.unread + client.session.transaction.queue.size() > most_input {
+        if client.unread + client.session.transaction.queue.size() > most_input
+            && client.role != Role::Primary
+        {
             cx.stats.input_disconnections += 1;
             self.drop_client(self.cx.caller, "passed client-query-buffer-limit");
         } else if client.has_overflowed
@@ -76,16 +78,26 @@ impl Executor<'_> {
     #[cold]
     fn drop_client(&mut self, handle: Handle, reason: &str) {
         tracing::warn!("closed the connection from {}, which {reason}", self.cx.clients[handle].peer.remote);
-        self.cx.end_connection(handle);
-        self.cx.clients[handle].phase = Phase::Killed;
+        self.cx.cut_connection(handle);
     }
 
-    /// Once a second, closes idle connections and has those with stuck output report on it.
-    pub(super) fn tend_clients(&mut self) {
-        let (now, cx) = (self.cx.clock.last(), &mut self.cx);
-        if now / SECOND == std::mem::replace(&mut self.tended_at, now) / SECOND {
-            return;
+    pub(super) fn tend_connections(&mut self) {
+        let (now, upstream) = (self.cx.clock.last(), self.cx.replication.upstream.as_ref());
+        // What a primary sent during a script is still to be applied.
+        let primary = upstream.and_then(|upstream| upstream.client()).map(|client| &self.cx.clients[client]);
+        primary.iter().filter(|primary| primary.unread > 0).for_each(|primary| primary.doorbell.ring());
+        if now / SECOND != std::mem::replace(&mut self.tended_at, now) / SECOND {
+            self.keep_replicas_alive();
+            self.keep_primary_alive();
+            if !self.is_occupied() {
+                self.tend_clients();
+            }
         }
+    }
+
+    /// Closes idle connections, and has those with stuck output report on it.
+    fn tend_clients(&mut self) {
+        let (now, cx) = (self.cx.clock.last(), &mut self.cx);
         cx.connections()
             .filter(|(_, client)| client.unsent > 0)
             .for_each(|(_, client)| client.doorbell.ring());
@@ -96,8 +108,7 @@ impl Executor<'_> {
         let clients = cx.connections().take_while(|_| timeout > 0);
         for handle in clients.filter(is_idle).map(|(handle, _)| handle).collect::<Vec<_>>() {
             tracing::debug!("closed the idle connection from {}", cx.clients[handle].peer.remote);
-            cx.end_connection(handle);
-            cx.clients[handle].phase = Phase::Killed;
+            cx.cut_connection(handle);
         }
     }
 }

@@ -9,19 +9,17 @@ use std::task::Waker;
 
 use super::Executor;
 use crate::client::{Client, Doorbell, Peer};
-use crate::collections::table::Item;
 use crate::command::{self, Action, Args, Command, Error, Flags};
+use crate::keyspace::Arrivals;
 use crate::persist::aof::{self, Aof, Fault, Manifest};
 use crate::persist::rdb::{self, Record};
 use crate::persist::{Loading, files, saver};
+use crate::replication::{History, Position, new_id};
 use crate::script::Host;
-use crate::value::Entry;
 
 /// How long loading goes on between turns of answering clients, and between lines in the log.
 const TURN: u64 = 5_000_000;
 const REPORT: u64 = 2_000_000_000;
-/// Entries are inserted this many at a time, so that their cache misses overlap.
-const GROUP: usize = 32;
 
 /// One file that is being loaded.
 struct Source<'a> {
@@ -31,16 +29,14 @@ struct Source<'a> {
     /// Whether commands follow that may refer to keys which have expired since.
     is_log: bool,
     next_turn: u64,
+    /// Where the data stood in replication.
+    position: Option<Position>,
 }
 
 impl Source<'_> {
     fn fault(&self, offset: u64, cause: impl std::fmt::Display) -> io::Error {
         io::Error::other(format!("{} at offset {offset}: {cause}", self.path.display()))
     }
-}
-
-fn text(error: &Error) -> String {
-    error.text().escape_ascii().to_string().replace("\\'", "'")
 }
 
 impl Executor<'_> {
@@ -55,13 +51,15 @@ impl Executor<'_> {
                 Ok(()) => {}
             }
         }
+        config.replication.replicaof.iter().for_each(|address| self.cx.follow(address.clone()));
         let mut has_log = false;
         if config.appendonly {
             self.cx.persistence.locks.claim(&Manifest::claim(&config))?;
             has_log = self.load_log()?;
         }
         if !has_log && snapshot.try_exists().map_err(files::about(&snapshot))? {
-            self.load_files(&[snapshot], false)?;
+            let position = self.load_files(&[snapshot], false)?;
+            position.into_iter().for_each(|position| self.resume_history(position));
         }
         let cx = &mut self.cx;
         (cx.persistence.saved_at, cx.persistence.saved_changes) =
@@ -73,6 +71,19 @@ impl Executor<'_> {
         }
         self.cx.persistence.loading = None;
         Ok(())
+    }
+
+    /// Lets replication go on from where a snapshot was taken, without a full sync.
+    fn resume_history(&mut self, position: Position) {
+        let cx = &mut self.cx;
+        if position.db >= cx.config.databases || cx.persistence.keys_expired_on_load > 0 {
+            return;
+        }
+        cx.replication.history = History::from(position);
+        if !cx.replication.is_replica() {
+            cx.replication.history.branch(new_id());
+            cx.db.unit.log.replicas.restart(true);
+        }
     }
 
     /// Returns whether there is a log.
@@ -88,11 +99,12 @@ impl Executor<'_> {
         single_file.map_or(Ok(()), |path| manifest.adopt(&path))?;
         let state = &mut self.cx.persistence;
         state.aof = Some(Aof::resume(manifest, state.logged, state.bell.clone())?);
-        self.cx.db.unit.log.restart(true);
+        self.cx.db.unit.log.file.restart(true);
         Ok(true)
     }
 
-    pub(super) fn load_files(&mut self, paths: &[PathBuf], is_log: bool) -> io::Result<()> {
+    /// Returns where the data stood in replication, if the last file says.
+    pub(super) fn load_files(&mut self, paths: &[PathBuf], is_log: bool) -> io::Result<Option<Position>> {
         let size =
             |path: &PathBuf| path.metadata().map(|metadata| metadata.len()).map_err(files::about(path));
         let sizes = paths.iter().map(size).collect::<io::Result<Vec<u64>>>()?;
@@ -103,20 +115,21 @@ impl Executor<'_> {
         // Commands run on behalf of a client.
         cx.caller =
             cx.clients.insert(Client::new(0, Peer::default(), Doorbell::new(Waker::noop().clone()), started));
-        let mut before = 0;
+        let (mut before, mut position) = (0, None);
         for (path, size) in paths.iter().zip(sizes) {
             tracing::info!("Loading {}, {size} bytes", path.display());
-            let mut source = Source { path, before, is_log, next_turn: 0 };
+            let mut source = Source { path, before, is_log, next_turn: 0, position: None };
             before += size;
             if let Some(whole) = self.load_file(&mut source, size)? {
                 self.cut_torn_end(&source, whole, size, before == total_bytes)?;
             }
+            position = source.position;
         }
         let cx = &mut self.cx;
         cx.clients.remove(cx.caller);
         let keys: usize = cx.db.databases().iter().map(|database| database.len()).sum();
         tracing::info!("Loaded {keys} keys in {:.3} seconds", (cx.clock.read() - started) as f64 / 1e9);
-        Ok(())
+        Ok(position)
     }
 
     fn cut_torn_end(&self, source: &Source, whole: u64, size: u64, is_last: bool) -> io::Result<()> {
@@ -142,7 +155,7 @@ impl Executor<'_> {
         let start = input.fill_buf().map_err(files::about(source.path))?;
         let is_snapshot = !source.is_log || start.starts_with(b"REDIS") || start.starts_with(b"VALKEY");
         self.cx.db.selected = 0;
-        self.begin_loading_unit();
+        self.begin_replayed_unit();
         let offset = if is_snapshot { self.load_snapshot(source, &mut input, size)? } else { 0 };
         if source.is_log { self.replay(source, aof::Reader::new(input, offset)) } else { Ok(None) }
     }
@@ -155,44 +168,39 @@ impl Executor<'_> {
         size: u64,
     ) -> io::Result<u64> {
         let mut reader = rdb::Reader::new(input, size).map_err(|it| source.fault(it.offset, it.cause))?;
-        let mut group = Vec::with_capacity(GROUP);
+        let (mut arrivals, mut fields) = (Arrivals::default(), Vec::new());
+        // A replica leaves expiry to its primary.
+        let drops_expired = !source.is_log && !self.cx.replication.is_replica();
         loop {
             let at = reader.offset();
             let Some(record) = reader.next().map_err(|it| source.fault(it.offset, it.cause))? else { break };
             let (cx, scripts) = (&mut self.cx, self.scripts.as_mut().expect("no script is running"));
             match record {
-                Record::Entry { entry, .. } if !source.is_log && entry.is_expired(cx.db.now()) => {
+                Record::Entry { entry, .. } if drops_expired && entry.is_expired(cx.db.now()) => {
                     cx.persistence.keys_expired_on_load += 1;
                 }
                 Record::Entry { db, entry } => {
-                    let too_few =
-                        || source.fault(at, format_args!("database {db} is beyond the setting 'databases'"));
-                    let table = cx.db.databases().get(db).ok_or_else(too_few)?.table();
-                    table.prefetch_slot(table.hash(entry.key()));
-                    group.push((at, db, entry));
+                    cx.persistence.keys_loaded += 1;
+                    arrivals.add(&mut cx.db, db, entry).map_err(|cause| source.fault(at, cause))?;
                 }
                 Record::Function(code) => {
-                    scripts.restore_library(cx, &code).map_err(|it| source.fault(at, text(&it)))?
+                    scripts.restore_library(cx, &code).map_err(|it| source.fault(at, it.for_log()))?
                 }
                 Record::Aux(name, code) if name == saver::SCRIPT_FIELD && cx.config.script_cache_persist => {
-                    scripts.restore_script(cx, &code).map_err(|it| source.fault(at, text(&it)))?;
+                    scripts.restore_script(cx, &code).map_err(|it| source.fault(at, it.for_log()))?;
+                }
+                Record::Aux(name, value) if Position::FIELDS.contains(&&name[..]) => {
+                    fields.push((name, value))
                 }
                 Record::Aux(..) => {}
             }
-            if group.len() == GROUP {
-                self.insert(source, &mut group)?;
+            if self.cx.persistence.keys_loaded.is_multiple_of(32) {
                 self.make_progress(source, at);
             }
         }
-        self.insert(source, &mut group)?;
+        arrivals.finish(&mut self.cx.db).map_err(|cause| source.fault(reader.offset(), cause))?;
+        source.position = Position::from_fields(&fields).filter(|_| !source.is_log);
         Ok(reader.offset())
-    }
-
-    fn insert(&mut self, source: &Source, group: &mut Vec<(u64, usize, Entry)>) -> io::Result<()> {
-        self.cx.persistence.keys_loaded += group.len() as u64;
-        group.drain(..).try_for_each(|(at, db, entry)| {
-            if self.cx.db.load(db, entry) { Ok(()) } else { Err(source.fault(at, "a key appears twice")) }
-        })
     }
 
     fn replay(
@@ -207,15 +215,19 @@ impl Executor<'_> {
                 Err(Fault::Torn(whole)) => return Ok(Some(whole)),
                 Err(Fault::Damaged(at, cause)) => return Err(source.fault(at, cause)),
             }
-            self.begin_loading_unit();
+            self.begin_replayed_unit();
             for (at, words) in reader.unit() {
                 let mut words: smallvec::SmallVec<[&[u8]; 16]> = words.collect();
                 // This server logs real names. Redis logs the new name of a renamed command.
                 let found = command::lookup(&words).or_else(|_| self.cx.resolve(&mut words));
-                let failed = |error| {
+                let failed = |error: Error| {
                     source.fault(
                         at,
-                        format_args!("{:.64} failed: {}", words[0].escape_ascii().to_string(), text(&error)),
+                        format_args!(
+                            "{:.64} failed: {}",
+                            words[0].escape_ascii().to_string(),
+                            error.for_log()
+                        ),
                     )
                 };
                 let command = found.map_err(|refusal| failed(refusal.error(&words)))?;
@@ -226,7 +238,7 @@ impl Executor<'_> {
         }
     }
 
-    fn replay_command(&mut self, command: &'static Command, args: Args) -> Result<(), Error> {
+    pub(super) fn replay_command(&mut self, command: &'static Command, args: Args) -> Result<(), Error> {
         if command.is(Flags::ADMIN | Flags::UNQUEUED) && !command.is(Flags::WRITE) {
             return Err(Error::new("this command has no place in a log"));
         }
@@ -241,9 +253,9 @@ impl Executor<'_> {
         })
     }
 
-    fn begin_loading_unit(&mut self) {
+    pub(super) fn begin_replayed_unit(&mut self) {
         self.begin_unit();
-        self.cx.is_out_of_memory = false;
+        (self.cx.is_out_of_memory, self.cx.db.unit.keeps_expired) = (false, false);
         self.cx.db.unit.suspend_expiry();
     }
 
@@ -263,6 +275,6 @@ impl Executor<'_> {
         }
         source.next_turn = now + TURN;
         self.serve_others();
-        self.begin_loading_unit();
+        self.begin_replayed_unit();
     }
 }

@@ -13,6 +13,8 @@ mod disk;
 mod dispatch;
 mod eviction;
 mod exec;
+mod feeding;
+mod following;
 mod limits;
 mod loading;
 pub mod metrics;
@@ -35,6 +37,7 @@ use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 
 pub use batch::{Batch, Status};
+pub use following::Resync;
 pub use prepared::Prepared;
 
 use crate::client::{Client, Doorbell, Handle, Peer};
@@ -106,6 +109,8 @@ pub struct Executor<'a> {
     tended_at: u64,
     /// At least what all clients hold, while `maxmemory-clients` is set.
     client_memory: usize,
+    /// Whether SHUTDOWN ABORT has come since a signal was last answered.
+    is_signal_called_off: bool,
 }
 
 impl Engine {
@@ -126,6 +131,7 @@ impl Engine {
                 planned_alarm: NEVER,
                 tended_at: 0,
                 client_memory: 0,
+                is_signal_called_off: false,
             };
             while !matches!(request, Request::Stop) {
                 let response = executor.handle(request);
@@ -172,8 +178,8 @@ impl Engine {
     }
 
     /// Answers a signal: whether the process may end, or `None` if that must be asked again in a moment.
-    pub fn terminate(&mut self, signal: &'static str) -> Option<bool> {
-        self.visit(move |executor| executor.terminate(signal))
+    pub fn terminate(&mut self, signal: &'static str, is_repeated: bool) -> Option<bool> {
+        self.visit(move |executor| executor.terminate(signal, is_repeated))
     }
 
     /// The bell rings when an alarm is needed earlier than the engine last said.
@@ -207,9 +213,7 @@ impl Executor<'_> {
             }
             Request::Tick => {
                 let pause = self.tick();
-                if !self.is_occupied() {
-                    self.tend_clients();
-                }
+                self.tend_connections();
                 Response::Ticked(pause)
             }
             Request::Alarm => {

@@ -27,7 +27,11 @@ impl Executor<'_> {
         let cx = &mut self.cx;
         let ends = cx.clock.last() + SLICE;
         cx.tracking.trim(&mut cx.clients, cx.config.tracking_table_max_keys);
-        let is_expiring = cx.sweeps_expired && !cx.pause.is_on() && self.expire_some(ends);
+        let (may_expire, is_replica) = (cx.sweeps_expired && !cx.pause.is_on(), cx.replication.is_replica());
+        if may_expire && is_replica {
+            self.expire_own_keys();
+        }
+        let is_expiring = may_expire && !is_replica && self.expire_some(ends);
         let is_evicting = self.make_room_from_timer();
         self.begin_unit();
         while self.cx.db.age_stamps() && self.cx.clock.read() < ends {}

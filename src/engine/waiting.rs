@@ -91,7 +91,7 @@ impl Executor<'_> {
                 cx.time_out(ticket);
                 continue;
             }
-            for key in &waiter.wait.keys {
+            for key in waiter.wait.keys.iter().filter(|_| !cx.replication.is_replica()) {
                 cx.db.slot_in(waiter.db, key);
             }
             cx.waiters.rest(ticket, None, &cx.db);

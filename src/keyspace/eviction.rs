@@ -144,7 +144,7 @@ impl Keyspace {
         };
         *counter += 1;
         self.unit.effects.push(db, entry.key(), change, event);
-        self.unit.log.removed(db, entry.key());
+        self.unit.log.removed(db, &[b"DEL", entry.key()]);
         reclaim::evicted(entry);
     }
 }

@@ -52,7 +52,7 @@ impl Keyspace {
         // Journaled like any write, so that an undone unit leaves nothing for the log to miss.
         self.unit.journal.replaced(db, self.databases[db].remove_at(position));
         self.unit.effects.push(db, key, Change::Expired, Event::EXPIRED);
-        self.unit.log.removed(db, key);
+        self.unit.log.removed(db, &[b"DEL", key]);
         self.counters.expired += 1;
         self.databases[db].table.find(key)
     }

@@ -33,10 +33,12 @@ impl Keyspace {
         Writer::open(Slot::new(&mut self.databases[db], &mut self.unit, db, key, place), event)
     }
 
-    /// Removes those of `fields` that have expired, if the key holds a hash.
+    /// Removes those of `fields` that have expired, if the key holds a hash and reads may remove anything.
     pub fn expire_fields<'a>(&mut self, key: &[u8], fields: impl IntoIterator<Item = &'a [u8]>) {
-        let place = self.locate(self.selected, key);
-        let _ = self.expire_named(key, place, fields.into_iter());
+        if !self.unit.keeps_expired {
+            let place = self.locate(self.selected, key);
+            let _ = self.expire_named(key, place, fields.into_iter());
+        }
     }
 
     #[inline(never)]
@@ -58,9 +60,9 @@ impl Keyspace {
         self.databases[db].table.find(key)
     }
 
-    /// Removes every field that has expired, if the key holds a hash.
+    /// As [`Self::expire_fields`], for every field.
     pub fn expire_all_fields(&mut self, key: &[u8]) {
-        let mut from = Some(0);
+        let mut from = (!self.unit.keeps_expired).then_some(0);
         while let Some(hash) = from {
             from = self.sweep_fields(self.selected, key, hash).1;
         }
@@ -107,13 +109,7 @@ impl Keyspace {
         drop(hash);
         (self.unit.access, self.unit.changes) = (access, changes);
 
-        let log = &mut self.unit.log;
-        if log.wanted {
-            // Nor can a script keep it out of the log.
-            let muted = std::mem::take(&mut log.muted);
-            log.finish_command(db, &[&[b"HDEL", key], fields].concat(), true);
-            log.muted = muted;
-        }
+        self.unit.log.removed(db, &[&[b"HDEL", key], fields].concat());
     }
 }
 

@@ -4,6 +4,7 @@
 //! inside a value). A real change records its inverse in the journal and appends to the effects of the
 //! current *unit*: one outermost command, transaction, script, expiry step or eviction, with a fixed clock.
 
+mod arrivals;
 mod compaction;
 mod database;
 mod effects;
@@ -26,6 +27,7 @@ mod usage;
 mod writer;
 mod zset;
 
+pub use arrivals::Arrivals;
 pub use database::Database;
 pub use effects::{Change, Class, Effect, Event};
 pub use log::Log;
@@ -81,6 +83,14 @@ impl Keyspace {
             compactor: compaction::Compactor::default(),
             pressure: pressure::Pressure::default(),
         }
+    }
+
+    /// An empty keyspace that stamps keys as this one does now.
+    pub fn like(other: &Self) -> Self {
+        let mut new = Self::new(other.databases.len());
+        new.unit.usage = other.unit.usage;
+        new.unit.begin(other.unit.now_us());
+        new
     }
 
     /// The unit's clock, in milliseconds of Unix time.
@@ -248,6 +258,13 @@ impl Keyspace {
 
     /// Any key of the selected database.
     pub fn random_key(&mut self) -> Option<Vec<u8>> {
+        if self.unit.keeps_expired {
+            let table = &self.current().table;
+            let live = std::iter::from_fn(|| table.random())
+                .take(100)
+                .find(|entry| !entry.is_expired(self.horizon()));
+            return live.map(|entry| entry.key().to_vec());
+        }
         loop {
             let key = self.current().table.random()?.key().to_vec();
             if self.locate(self.selected, &key).is_ok() {

@@ -15,7 +15,7 @@ pub struct Unit {
     pub usage: Usage,
     /// What a use leaves on a key, unless the caller or the policy leaves keys alone.
     pub(super) access: Option<Trace>,
-    /// Whether reads leave expired keys in place, hidden, because writes are paused.
+    /// Whether reads leave expired keys in place, hidden, because writes are paused or this is a replica.
     pub keeps_expired: bool,
     /// Writes since the server started, not counting expiry.
     pub changes: u64,

@@ -56,7 +56,8 @@ impl Arrival {
                 let (stream, user) =
                     Box::pin(acceptor.accept(tokio::net::TcpStream::from_std(stream)?)).await?;
                 if let Some(user) = user {
-                    link.visit(move |engine| engine.with(move |cx| drop((cx, user)))).await;
+                    link.visit(move |engine| engine.with(move |cx| cx.log_in_by_certificate(client, &user)))
+                        .await;
                 }
                 connection.run(stream).await
             }

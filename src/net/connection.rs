@@ -10,7 +10,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use bytes::BufMut;
+use bytes::{BufMut, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 
 use super::buffers::READ_SIZE;
@@ -52,6 +52,12 @@ impl<L: Link> Connection<L> {
         let (batch, unsent) = (Batch { client, ..Batch::default() }, VecDeque::new());
         let (is_known_stuck, has_ended, is_flooding) = Default::default();
         Self { link, client, doorbell, batch, unsent, sent: 0, is_known_stuck, has_ended, is_flooding }
+    }
+
+    /// Starts with bytes that were read before.
+    pub fn with_input(mut self, input: BytesMut) -> Self {
+        (self.batch.input, self.batch.status) = (input, Status::Unfinished);
+        self
     }
 
     pub async fn run(&mut self, mut stream: impl Stream) -> io::Result<()> {

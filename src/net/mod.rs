@@ -4,6 +4,7 @@
 mod arrival;
 mod buffers;
 mod connection;
+mod dial;
 mod gate;
 mod link;
 mod listener;
@@ -11,6 +12,7 @@ mod metrics;
 mod socket;
 mod timers;
 mod tls;
+mod upstream;
 mod workers;
 
 use std::cell::RefCell;
@@ -26,6 +28,7 @@ use tokio::task::{LocalSet, spawn_local};
 
 use crate::client::Doorbell;
 use crate::clock::Clock;
+use crate::command::Context;
 use crate::config::Config;
 use crate::engine::{Engine, Request, Response};
 
@@ -38,6 +41,10 @@ struct Server {
 }
 
 impl Server {
+    fn with<T: 'static>(&self, visit: impl FnOnce(&mut Context) -> T + 'static) -> T {
+        self.engine.borrow_mut().with(visit)
+    }
+
     /// Has the engine handle a request. While a script holds it up, the other tasks get their turns.
     async fn ask(&self, request: Request) -> Response {
         let response = self.engine.borrow_mut().send(request);
@@ -105,8 +112,10 @@ async fn run(mut config: Config) -> Result<(), String> {
         };
         tracing::info!("Received {signal}");
         let may_end = async {
+            let mut is_repeated = false;
             loop {
-                let verdict = server.engine.borrow_mut().terminate(signal);
+                let verdict =
+                    server.engine.borrow_mut().terminate(signal, std::mem::replace(&mut is_repeated, true));
                 match verdict {
                     Some(may_end) => break may_end,
                     None => tokio::time::sleep(Duration::from_millis(10)).await,

@@ -47,6 +47,7 @@ pub async fn disk(server: Rc<Server>) -> std::io::Result<()> {
     tracing::info!("Ready to accept connections");
     crate::service::ready();
     tokio::task::spawn_local(tick(server.clone()));
+    tokio::task::spawn_local(super::upstream::follow(server.clone()));
     while let Response::Disk(pause, released) = server.ask(Request::Disk).await {
         server.gate.open(released);
         rest(pause, &bell).await;

@@ -3,10 +3,13 @@
 //! The executor only copies entries into chunks. A thread compresses, checksums and writes them, and hands
 //! each chunk back, which is how the executor knows how far ahead of the disk it is.
 
+use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::JoinHandle;
+
+use bytes::Bytes;
 
 use super::files;
 use super::rdb::{self, Chunk, FileWriter};
@@ -30,11 +33,48 @@ pub struct Preamble {
     pub is_aof_base: bool,
     pub libraries: Vec<Vec<u8>>,
     pub scripts: Vec<Vec<u8>>,
+    /// Further auxiliary fields.
+    pub fields: Vec<(&'static [u8], String)>,
+    pub has_keys: bool,
+    /// Whether the deadlines of hash fields are to be in Valkey's format.
+    pub is_for_valkey: bool,
+}
+
+pub enum Destination {
+    /// A file that is replaced atomically.
+    File(PathBuf),
+    /// An open file that need not survive a crash.
+    Spool(File),
+    Stream(Sender<Bytes>),
+}
+
+impl Destination {
+    /// Returns the size of the file, if it is one.
+    fn fill(self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<u64> {
+        match self {
+            Self::File(path) => files::replace(&path, |file| write(file)),
+            Self::Spool(mut file) => write(&mut file).and_then(|()| Ok(file.metadata()?.len())),
+            Self::Stream(parts) => write(&mut Pipe(parts)).map(|()| 0),
+        }
+    }
+}
+
+struct Pipe(Sender<Bytes>);
+
+impl Write for Pipe {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.send(Bytes::copy_from_slice(bytes)).map(|()| bytes.len()).map_err(io::Error::other)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 pub struct Saver {
     chunk: Chunk,
     db: Option<usize>,
+    is_for_valkey: bool,
     /// Absent once the file has failed or is no longer wanted. `None` in the channel completes the file.
     to_disk: Option<Sender<Option<Chunk>>>,
     written: Receiver<Chunk>,
@@ -45,7 +85,7 @@ pub struct Saver {
 impl Saver {
     /// The thread's result is the size of the file.
     pub fn start(
-        path: PathBuf,
+        destination: Destination,
         config: &Config,
         preamble: &Preamble,
         databases: &[Database],
@@ -55,8 +95,8 @@ impl Saver {
         // For the chunk that is being filled, and the thread's compressed copy of the largest.
         let mut scratch = Exemption::new(4 * CHUNK_SIZE);
         let thread = std::thread::Builder::new().name("save".into()).spawn(move || {
-            files::replace(&path, move |file| {
-                let mut writer = FileWriter::new(file, compress, checksum);
+            destination.fill(move |out| {
+                let mut writer = FileWriter::new(out, compress, checksum);
                 while let Some(chunk) =
                     chunks.recv().map_err(|_| io::Error::other("the snapshot was cancelled"))?
                 {
@@ -68,7 +108,18 @@ impl Saver {
             })
         })?;
         let chunk = opening(preamble, databases);
-        Ok((Self { chunk, db: None, to_disk: Some(to_disk), written, in_flight: 0, spare: None }, thread))
+        Ok((
+            Self {
+                chunk,
+                db: None,
+                is_for_valkey: preamble.is_for_valkey,
+                to_disk: Some(to_disk),
+                written,
+                in_flight: 0,
+                spare: None,
+            },
+            thread,
+        ))
     }
 
     fn take_back(&mut self, mut chunk: Chunk) {
@@ -126,7 +177,11 @@ impl Sink for Saver {
         if self.db.replace(db) != Some(db) {
             self.chunk.select(db);
         }
-        self.chunk.entry(entry);
+        if self.is_for_valkey && entry.has_field_deadlines() {
+            self.chunk.entry_for_valkey(entry);
+        } else {
+            self.chunk.entry(entry);
+        }
         if self.chunk.len() >= CHUNK_SIZE {
             self.send();
         }
@@ -143,11 +198,16 @@ impl Sink for Saver {
 fn opening(preamble: &Preamble, databases: &[Database]) -> Chunk {
     let mut chunk = Chunk::default();
     let has_field_deadlines = databases.iter().any(|database| database.hashes_with_deadlines() > 0);
-    chunk.header(if has_field_deadlines { rdb::VERSION_WITH_FIELD_DEADLINES } else { rdb::VERSION });
+    match has_field_deadlines {
+        true if preamble.is_for_valkey => chunk.header_for_valkey(),
+        true => chunk.header(rdb::VERSION_WITH_FIELD_DEADLINES),
+        false => chunk.header(rdb::VERSION),
+    }
     chunk.aux(b"redis-ver", crate::REDIS_VERSION.as_bytes());
     chunk.aux(b"indivis-ver", env!("CARGO_PKG_VERSION").as_bytes());
     chunk.aux(b"ctime", preamble.unix_seconds.to_string().as_bytes());
     chunk.aux(b"aof-base", if preamble.is_aof_base { b"1" } else { b"0" });
+    preamble.fields.iter().for_each(|(name, value)| chunk.aux(name, value.as_bytes()));
     preamble.scripts.iter().for_each(|source| chunk.aux(SCRIPT_FIELD, source));
     preamble.libraries.iter().for_each(|source| chunk.function(source));
     // Entries come in any order, so every size is announced before the first of them.

@@ -14,6 +14,8 @@ pub enum Purpose {
     Save { changes: u64 },
     /// A new base for the append-only file, which this manifest lists.
     Rewrite(Manifest),
+    /// A full sync of replicas.
+    Sync,
 }
 
 /// The one snapshot that is being captured or written.
@@ -108,7 +110,7 @@ impl Persistence {
     }
 
     pub fn is_saving(&self) -> bool {
-        matches!(self.job, Some(Job { purpose: Purpose::Save { .. }, .. }))
+        matches!(self.job, Some(Job { purpose: Purpose::Save { .. } | Purpose::Sync, .. }))
     }
 
     pub fn is_rewriting(&self) -> bool {

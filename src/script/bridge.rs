@@ -36,6 +36,8 @@ pub struct Bridge<'a> {
     undo: Undo,
     /// How many commands have been admitted.
     pub commands: u64,
+    /// Whether the data may not be served.
+    is_stale: bool,
 }
 
 impl<'a> Bridge<'a> {
@@ -55,14 +57,15 @@ impl<'a> Bridge<'a> {
         let (next_turn, deadline) = (after(cx.config.busy_reply_threshold), after(cx.config.script_timeout));
         let undo = Undo::begin(cx, call.flags);
         cx.scripting.is_running = true;
-        Self { host, fixtures, call, protocol, started, next_turn, deadline, undo, commands: 0 }
+        let is_stale = cx.refuses_stale_data();
+        Self { host, fixtures, call, protocol, started, next_turn, deadline, undo, commands: 0, is_stale }
     }
 
     /// Returns the state of undo, and how many commands were called.
     #[inline]
     pub fn finish(self) -> (Undo, u64) {
         let cx = self.host.cx();
-        cx.db.unit.log.muted = false;
+        (cx.db.unit.log.file.muted, cx.db.unit.log.replicas.muted) = (false, false);
         cx.scripting.overrun = None;
         cx.scripting.is_running = false;
         (self.undo, self.commands)
@@ -190,6 +193,9 @@ impl<'a> Bridge<'a> {
         if (self.call.read_only || self.call.flags.contains(Flags::NO_WRITES)) && command.has_effects() {
             return Err((Some(command), "ERR Write commands are not allowed from read-only scripts."));
         }
+        if self.is_stale && !command.is(command::Flags::STALE) {
+            return Err((Some(command), "ERR Can not execute the command on a stale replica"));
+        }
         if command.is(command::Flags::FINAL) && self.undo.is_asked {
             return Err((
                 Some(command),
@@ -229,7 +235,8 @@ impl<'a> Bridge<'a> {
         if !(0..=3).contains(&targets) {
             return Err("ERR Invalid replication flags. Use REPL_AOF, REPL_REPLICA, REPL_ALL or REPL_NONE.");
         }
-        self.host.cx().db.unit.log.muted = targets & 1 == 0;
+        let log = &mut self.host.cx().db.unit.log;
+        (log.file.muted, log.replicas.muted) = (targets & 1 == 0, targets & 2 == 0);
         Ok(0)
     }
 }

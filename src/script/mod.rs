@@ -131,7 +131,7 @@ impl Scripts {
     }
 
     #[inline]
-    fn take_census(&self, cx: &mut Context) {
+    pub fn take_census(&self, cx: &mut Context) {
         let census = &mut cx.scripting.census;
         (census.cached_scripts, census.eval_memory) =
             self.cache.as_ref().map_or((0, 0), |cache| (cache.len(), cache.heap_size()));

@@ -53,7 +53,19 @@ pub fn run(
     }
     let cx = host.cx();
     if !call.flags.intersects(Flags::NO_WRITES | Flags::UNDECLARED) {
-        cx.check_writable()?;
+        cx.check_writable().map_err(|error| match error.text().starts_with(b"READONLY") {
+            true => Error::Fixed("READONLY Can not run script with write flag on readonly replica"),
+            false => error,
+        })?;
+    }
+    if cx.refuses_stale_data() && !call.flags.contains(Flags::ALLOW_STALE) {
+        return Err(Error::Fixed(match call.flags.contains(Flags::UNDECLARED) {
+            true => crate::command::PRIMARY_DOWN,
+            false => {
+                "MASTERDOWN Link with MASTER is down, replica-serve-stale-data is set to 'no' and 'allow-stale' flag is \
+                      not set on the script."
+            }
+        }));
     }
     let (database, memory_limit, started) = (cx.db.selected, super::memory_limit(cx), cx.clock.last());
     mem::swap(&mut cx.reply, scratch);

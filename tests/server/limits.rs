@@ -95,7 +95,6 @@ fn the_largest_evictable_client_goes_at_maxmemory_clients() {
 }
 
 #[test]
-#[cfg(false)]
 fn only_small_requests_are_read_before_login() {
     let server = Server::start(&["--requirepass", "secret"]);
     assert_eq!(server.socket().ask("*11"), "-ERR Protocol error: unauthenticated multibulk length");

@@ -36,8 +36,7 @@ fn connect(
     authority: &Authority,
     identity: Option<(&Authority, &str)>,
 ) -> StreamOwned<ClientConnection, TcpStream> {
-    #[allow(deprecated)]
-    let provider = Arc::new(tokio_rustls::rustls::crypto::ring::default_provider());
+    let provider = Arc::new(tokio_rustls::rustls::crypto::aws_lc_rs::default_provider());
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(authority.path("ca.crt")).unwrap()).unwrap();
     let builder = ClientConfig::builder_with_provider(provider)
@@ -104,7 +103,6 @@ fn setting_a_certificate_again_renews_it_and_a_bad_one_changes_nothing() {
 }
 
 #[test]
-#[cfg(false)]
 fn a_certificate_can_name_its_user() {
     let authority = Authority::new();
     let (server, port) = secure_server(&authority, &["--tls-auth-clients-user", "CN"]);
@@ -140,7 +138,6 @@ fn redis_cli_speaks_tls_to_a_server_with_an_encrypted_key() {
 }
 
 #[test]
-#[cfg(false)]
 fn a_unix_socket_has_its_permissions_outlives_a_crash_and_goes_at_shutdown() {
     let folder = TempDir::new().unwrap();
     let path = folder.path().join("indivis.sock");

@@ -61,7 +61,11 @@ impl Context {
     /// Puts changed users in force. Closes the connections whose user is gone, and those that listen to what
     /// their user may no longer hear.
     pub(super) fn review_logins(&mut self) {
-        let handles: Vec<_> = self.connections().map(|(handle, _)| handle).collect();
+        let handles: Vec<_> = self
+            .connections()
+            .filter(|(_, client)| client.login.user.is_some())
+            .map(|(handle, _)| handle)
+            .collect();
         for handle in handles {
             let login = &self.clients[handle].login;
             let (user, may_stay) = match (self.acl.users.get(login.name()), &login.user) {

@@ -1,7 +1,7 @@
 //! The CLIENT subcommands that list, end, wake and pause other connections.
 
 use super::by_id;
-use crate::client::{Client, Handle, Mode, Phase, Space};
+use crate::client::{Client, Handle, Mode, Phase, Role, Space};
 use crate::command::persistence::timeout;
 use crate::command::prelude::*;
 use crate::number::parse_int;
@@ -11,9 +11,10 @@ type Filter<'a> = Box<dyn Fn(&Client) -> bool + 'a>;
 
 fn of_type(name: &[u8]) -> Result<Filter<'static>, Error> {
     match &*name.to_ascii_lowercase() {
-        b"normal" => Ok(Box::new(|client| client.subscriptions.is_none())),
+        b"normal" => Ok(Box::new(|client| client.subscriptions.is_none() && client.role == Role::Normal)),
         b"pubsub" => Ok(Box::new(|client| client.subscriptions.is_some())),
-        b"master" | b"replica" | b"slave" => Ok(Box::new(|_| false)),
+        b"master" | b"primary" => Ok(Box::new(|client| client.role == Role::Primary)),
+        b"replica" | b"slave" => Ok(Box::new(|client| client.role == Role::Replica)),
         _ => Err(Error::quoting("ERR Unknown client type '", name, "'")),
     }
 }
@@ -31,6 +32,8 @@ fn flags(cx: &Context, handle: Handle) -> String {
     let tracker = client.tracker.as_deref();
     let letters = [
         ('O', cx.monitors.contains(&handle)),
+        ('S', client.role == Role::Replica),
+        ('M', client.role == Role::Primary),
         ('P', client.subscriptions.is_some()),
         ('x', client.session.transaction.open),
         ('b', client.is_blocked()),
@@ -39,6 +42,7 @@ fn flags(cx: &Context, handle: Handle) -> String {
         ('B', tracker.is_some_and(|tracker| tracker.mode == Mode::Broadcast)),
         ('d', !cx.watches.holds(&client.watchlist, cx.db.now())),
         ('c', client.phase == Phase::Closing),
+        ('U', client.peer.is_unix()),
         ('e', client.session.no_evict),
         ('T', client.session.no_touch),
     ];

@@ -40,9 +40,9 @@ fn caching_the_estimate_is_logged_once() {
     db.run("PFADD k a").is("1");
     let log = db.with(|cx| {
         let (words, mut log): ([&[u8]; 2], _) = ([b"PFCOUNT", b"k"], Vec::new());
-        cx.db.unit.log.restart(true);
+        cx.db.unit.log.file.restart(true);
         (0..2).for_each(|_| _ = super::pfcount(cx, super::Args(&words)).unwrap());
-        cx.db.unit.log.drain_into(&mut log);
+        cx.db.unit.log.file.drain(|bytes| log.extend_from_slice(bytes));
         String::from_utf8(log).unwrap()
     });
     assert_eq!(log.matches("PFCOUNT").count(), 1);

@@ -29,7 +29,10 @@ impl Context {
     /// Whether `maxmemory` applies now. If not, no key is evicted and no command is refused for it.
     #[inline]
     pub fn keeps_to_limit(&self) -> bool {
-        self.config.eviction.maxmemory > 0 && !self.pause.is_on() && self.persistence.loading.is_none()
+        self.config.eviction.maxmemory > 0
+            && !self.pause.is_on()
+            && self.persistence.loading.is_none()
+            && !(self.replication.is_replica() && self.config.replication.ignore_maxmemory)
     }
 
     pub(super) fn log_buffers(&self) -> usize {
@@ -39,7 +42,10 @@ impl Context {
     /// The memory that no key is evicted for, since it passes, or evicting would only add to it.
     pub(super) fn uncounted_memory(&self) -> usize {
         let lua = self.scripting.census.eval_memory + self.scripting.census.functions_memory;
-        self.log_buffers() + memory::exempted() + lua.saturating_sub(COUNTED_LUA)
+        self.log_buffers()
+            + self.replication.buffered(self.config.replication.backlog_size)
+            + memory::exempted()
+            + lua.saturating_sub(COUNTED_LUA)
     }
 
     pub fn counted_memory(&self) -> usize {

@@ -1,4 +1,4 @@
-//! The settings of replication. There is none yet, so the inert ones have nothing to act on.
+//! The settings of replication.
 
 use super::*;
 
@@ -24,37 +24,37 @@ impl Syntax<Option<(String, u16)>> for Primary {
 
 settings! {
     pub struct Replication at [replication] {}
-    Startup replicaof: Option<(String, u16)> = "replicaof" | "slaveof", Only(Primary, &[""], "replication"), "";
-    Inert min_replicas_max_lag: u64 = "min-replicas-max-lag" | "min-slaves-max-lag", Int(0, I32), "10";
-    Inert masterauth: String = "masterauth" | "primaryauth", Text, "";
-    Inert masteruser: String = "masteruser" | "primaryuser", Text, "";
-    Inert bind_source_addr: String = "bind-source-addr", Text, "";
-    Inert shutdown_timeout: u64 = "shutdown-timeout", Int(0, I32), "10";
+    Startup replicaof: Option<(String, u16)> = "replicaof" | "slaveof", Primary, "";
+    Any min_replicas_max_lag: u64 = "min-replicas-max-lag" | "min-slaves-max-lag", Int(0, I32), "10";
+    Any masterauth: String = "masterauth" | "primaryauth", Text, "";
+    Any masteruser: String = "masteruser" | "primaryuser", Text, "";
+    Any bind_source_addr: String = "bind-source-addr", Text, "";
+    Any shutdown_timeout: u64 = "shutdown-timeout", Int(0, I32), "10";
     Inert propagation_error_behavior: &'static str = "propagation-error-behavior",
         Word(&["ignore", "panic", "panic-on-replicas"]), "ignore";
     Inert rdb_del_sync_files: bool = "rdb-del-sync-files", YesNo, "no";
     Inert dual_channel_replication_enabled: bool = "dual-channel-replication-enabled", YesNo, "no";
 
-    Inert backlog_size: usize = "repl-backlog-size", Memory(1), "1mb";
-    Inert backlog_ttl: u64 = "repl-backlog-ttl", Int(0, i64::MAX), "3600";
+    Any backlog_size: usize = "repl-backlog-size", Memory(1), "1mb";
+    Any backlog_ttl: u64 = "repl-backlog-ttl", Int(0, i64::MAX), "3600";
     Inert disable_tcp_nodelay: bool = "repl-disable-tcp-nodelay", YesNo, "no";
     Inert diskless_load: &'static str = "repl-diskless-load",
         Word(&["disabled", "on-empty-db", "swapdb", "flushdb", "flush-before-load"]), "disabled";
-    Inert diskless_sync: bool = "repl-diskless-sync", YesNo, "yes";
-    Inert diskless_sync_delay: u64 = "repl-diskless-sync-delay", Int(0, I32), "5";
-    Inert diskless_sync_max_replicas: u64 = "repl-diskless-sync-max-replicas", Int(0, I32), "0";
+    Any diskless_sync: bool = "repl-diskless-sync", YesNo, "yes";
+    Any diskless_sync_delay: u64 = "repl-diskless-sync-delay", Int(0, I32), "5";
+    Any diskless_sync_max_replicas: u64 = "repl-diskless-sync-max-replicas", Int(0, I32), "0";
     Inert mptcp: bool = "repl-mptcp", YesNo, "no";
-    Inert ping_replica_period: u64 = "repl-ping-replica-period" | "repl-ping-slave-period", Int(1, I32), "10";
-    Inert timeout: u64 = "repl-timeout", Int(1, I32), "60";
+    Any ping_replica_period: u64 = "repl-ping-replica-period" | "repl-ping-slave-period", Int(1, I32), "10";
+    Any timeout: u64 = "repl-timeout", Int(1, I32), "60";
 
-    Inert announce_ip: String = "replica-announce-ip" | "slave-announce-ip", Text, "";
-    Inert announce_port: u16 = "replica-announce-port" | "slave-announce-port", Int(0, 65535), "0";
-    Inert announced: bool = "replica-announced", YesNo, "yes";
+    Any announce_ip: String = "replica-announce-ip" | "slave-announce-ip", Text, "";
+    Any announce_port: u16 = "replica-announce-port" | "slave-announce-port", Int(0, 65535), "0";
+    Any announced: bool = "replica-announced", YesNo, "yes";
     Inert full_sync_buffer_limit: usize = "replica-full-sync-buffer-limit", Memory(0), "0";
     Inert ignore_disk_write_errors: bool = "replica-ignore-disk-write-errors", YesNo, "no";
-    Inert ignore_maxmemory: bool = "replica-ignore-maxmemory" | "slave-ignore-maxmemory", YesNo, "yes";
+    Any ignore_maxmemory: bool = "replica-ignore-maxmemory" | "slave-ignore-maxmemory", YesNo, "yes";
     Inert lazy_flush: bool = "replica-lazy-flush" | "slave-lazy-flush", YesNo, "no";
-    Inert priority: u64 = "replica-priority" | "slave-priority", Int(0, I32), "100";
-    Inert read_only: bool = "replica-read-only" | "slave-read-only", YesNo, "yes";
-    Inert serve_stale_data: bool = "replica-serve-stale-data" | "slave-serve-stale-data", YesNo, "yes";
+    Any priority: u64 = "replica-priority" | "slave-priority", Int(0, I32), "100";
+    Any read_only: bool = "replica-read-only" | "slave-read-only", YesNo, "yes";
+    Any serve_stale_data: bool = "replica-serve-stale-data" | "slave-serve-stale-data", YesNo, "yes";
 }

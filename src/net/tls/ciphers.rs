@@ -1,9 +1,8 @@
 //! Choosing cipher suites by OpenSSL's names, which is how Redis's settings give them.
 
-#![allow(deprecated)]
 use tokio_rustls::rustls::SupportedCipherSuite as Suite;
 use tokio_rustls::rustls::crypto::CryptoProvider;
-use tokio_rustls::rustls::crypto::ring::{cipher_suite::*, default_provider};
+use tokio_rustls::rustls::crypto::aws_lc_rs::{cipher_suite::*, default_provider};
 
 use super::Loaded;
 use crate::config::network::Network;

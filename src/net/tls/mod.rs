@@ -1,6 +1,7 @@
 //! TLS, from Redis's settings.
 
 mod ciphers;
+mod client;
 mod files;
 mod sessions;
 
@@ -15,6 +16,8 @@ use tokio_rustls::rustls::server::{NoServerSessionStorage, WebPkiClientVerifier}
 use tokio_rustls::rustls::{ServerConfig, SupportedProtocolVersion, version};
 use tokio_rustls::server::TlsStream;
 use x509_cert::der::Decode;
+
+pub use client::connect;
 
 use crate::config::network::{Demand, Network};
 

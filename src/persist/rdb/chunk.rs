@@ -6,11 +6,11 @@
 use std::ops::Range;
 
 use super::format::{opcode, prefix};
-use super::types;
+use super::{hash_expiry, types};
 use crate::collections::table::Item;
 use crate::memory::Exemption;
 use crate::number::parse_int;
-use crate::value::Entry;
+use crate::value::{Entry, Hash};
 
 /// A string of up to this length is not worth compressing.
 const SHORT_STRING: usize = 20;
@@ -44,6 +44,10 @@ impl Chunk {
         self.raw(format!("REDIS{version:04}").as_bytes());
     }
 
+    pub fn header_for_valkey(&mut self) {
+        self.raw(b"VALKEY080");
+    }
+
     pub fn aux(&mut self, key: &[u8], value: &[u8]) {
         self.byte(opcode::AUX);
         self.string(key);
@@ -69,13 +73,24 @@ impl Chunk {
 
     #[inline]
     pub fn entry(&mut self, entry: &Entry) {
+        self.key(entry, types::type_of(entry));
+        types::write(self, entry);
+    }
+
+    /// A hash whose fields have deadlines.
+    pub fn entry_for_valkey(&mut self, entry: &Entry) {
+        self.key(entry, hash_expiry::VALKEY_TABLE);
+        hash_expiry::write_for_valkey(self, entry.view::<Hash>());
+    }
+
+    #[inline(always)]
+    fn key(&mut self, entry: &Entry, code: u8) {
         if let Some(deadline) = entry.deadline() {
             self.byte(opcode::DEADLINE_MS);
             self.raw(&deadline.to_le_bytes());
         }
-        self.byte(types::type_of(entry));
+        self.byte(code);
         self.string(entry.key());
-        types::write(self, entry);
     }
 
     pub fn end(&mut self) {

@@ -19,7 +19,7 @@ use crate::value::hash::deadlines::Edit;
 use crate::value::hash::{self, HashView, LAST_DEADLINE, LargeHash, Pair};
 use crate::value::{Entry, Kind};
 
-const VALKEY_TABLE: u8 = 22;
+pub const VALKEY_TABLE: u8 = 22;
 const PRERELEASE_TABLE: u8 = 22;
 const PRERELEASE_LISTPACK: u8 = 23;
 pub const TABLE: u8 = 24;
@@ -36,6 +36,16 @@ pub fn write(out: &mut Chunk, hash: HashView) {
         out.length(field.deadline.map_or(0, |deadline| (deadline - earliest + 1) as u64));
         out.string(field.name);
         out.string(field.value);
+    }
+}
+
+/// Writes a value of the type [`VALKEY_TABLE`].
+pub fn write_for_valkey(out: &mut Chunk, hash: HashView) {
+    out.length(hash.len() as u64);
+    for field in hash.fields() {
+        out.string(field.name);
+        out.string(field.value);
+        out.raw(&field.deadline.unwrap_or(-1).to_le_bytes());
     }
 }
 

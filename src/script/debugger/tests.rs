@@ -128,7 +128,7 @@ fn discarded_writes_reach_nobody_whatever_the_journals_limit() {
     for (limit, ending) in [("256mb", "1"), ("0", "1"), ("1kb", "-ERR The undo journal grew")] {
         let setting = format!("CONFIG SET journal-max-memory {limit} notify-keyspace-events KEA");
         let mut ldb = Session::new(&[&setting, "SET k 1", "WATCH k"]);
-        ldb.0.with(|cx| cx.db.unit.log.restart(true));
+        ldb.0.with(|cx| cx.db.unit.log.file.restart(true));
         let changes = ldb.0.with(|cx| cx.db.unit.changes);
         ldb.0.run_as("subscriber", "PSUBSCRIBE *");
         ldb.0.run_as("waiter", "BLPOP jobs 0").is_pending();

@@ -256,7 +256,28 @@ pub fn find<'a>(packed: Packed<'a>, field: &[u8]) -> Option<Found<'a>> {
     }
 }
 
+/// A hash without the fields that have expired but are still stored.
+#[derive(Clone, Copy)]
+pub struct Live<'a> {
+    hash: HashView<'a>,
+    /// Present if any may have.
+    horizon: Option<i64>,
+}
+
+impl<'a> Live<'a> {
+    #[inline]
+    pub fn get(self, name: &[u8]) -> Option<&'a [u8]> {
+        let Some(horizon) = self.horizon else { return self.hash.get(name) };
+        self.hash.field(name).filter(|field| !field.is_expired(horizon)).map(|field| field.value)
+    }
+}
+
 impl<'a> HashView<'a> {
+    #[inline]
+    pub fn at(self, horizon: i64) -> Live<'a> {
+        Live { hash: self, horizon: self.is_due(horizon).then_some(horizon) }
+    }
+
     pub fn len(self) -> usize {
         match self {
             Self::Packed(packed) => packed.len() / 2,
