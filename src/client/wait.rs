@@ -25,6 +25,19 @@ pub enum Wake {
     Value(Kind),
     /// News of the disk or of a replica.
     Progress,
+    /// As [`Self::Change`], or the coming of this Unix millisecond.
+    ChangeOr(i64),
+}
+
+impl Wake {
+    fn is_eager(self) -> bool {
+        matches!(self, Self::Change | Self::ChangeOr(_))
+    }
+
+    /// When to try again although nothing has changed.
+    pub fn due(self) -> i64 {
+        if let Self::ChangeOr(at) = self { at } else { NEVER }
+    }
 }
 
 /// What a command waits for.
@@ -45,7 +58,7 @@ pub struct Waiter {
     pub wait: Wait,
     /// Unix milliseconds.
     pub since: i64,
-    /// When the engine must next look at this waiter: its timeout, or the expiry of one of its keys.
+    /// When the engine must next look at this waiter: its timeout, its next try, or the expiry of a key.
     alarm: i64,
     /// The value of [`Waiters::changes`] at the last try.
     tried: u64,
@@ -127,8 +140,7 @@ impl Waiters {
         self.last_ticket += 1;
         for key in &waiter.wait.keys {
             let line = self.lines.entry(waiter.db).or_default().entry(key[..].into()).or_default();
-            line.eager +=
-                usize::from(line.tickets.insert(self.last_ticket) && waiter.wait.wake == Wake::Change);
+            line.eager += usize::from(line.tickets.insert(self.last_ticket) && waiter.wait.wake.is_eager());
         }
         self.for_progress.extend((waiter.wait.wake == Wake::Progress).then_some(self.last_ticket));
         self.all.insert(self.last_ticket, waiter);
@@ -141,10 +153,13 @@ impl Waiters {
         let waiter = self.all.get_mut(&ticket).expect("the ticket is current");
         if let Some(wait) = restated {
             (waiter.wait.timeout, waiter.wait.on_timeout) = (wait.timeout, wait.on_timeout);
+            if waiter.wait.wake.is_eager() && wait.wake.is_eager() {
+                waiter.wait.wake = wait.wake;
+            }
         }
         waiter.tried = self.changes;
-        let mut alarm = waiter.times_out_at();
-        for key in waiter.wait.keys.iter().filter(|_| waiter.wait.wake == Wake::Change) {
+        let mut alarm = waiter.times_out_at().min(waiter.wait.wake.due());
+        for key in waiter.wait.keys.iter().filter(|_| waiter.wait.wake.is_eager()) {
             let entry = keyspace.databases()[waiter.db].table().get(key);
             // A replica cannot act on a deadline that has passed.
             let deadline = entry
@@ -169,7 +184,7 @@ impl Waiters {
         let lines = self.lines.entry(waiter.db).or_default();
         for key in &waiter.wait.keys {
             let Some(line) = lines.get_mut(&key[..]) else { continue };
-            line.eager -= usize::from(line.tickets.remove(&ticket) && waiter.wait.wake == Wake::Change);
+            line.eager -= usize::from(line.tickets.remove(&ticket) && waiter.wait.wake.is_eager());
             if line.tickets.is_empty() {
                 lines.remove(&key[..]);
             }
@@ -232,7 +247,7 @@ impl Waiters {
             let Some(waiter) = self.all.get(&ticket).filter(|waiter| waiter.tried < line.changed) else {
                 continue;
             };
-            if waiter.wait.wake == Wake::Change || kind.map(Wake::Value) == Some(waiter.wait.wake) {
+            if waiter.wait.wake.is_eager() || kind.map(Wake::Value) == Some(waiter.wait.wake) {
                 return Some(ticket);
             }
         }

@@ -3,15 +3,16 @@
 use super::{Context, Error};
 use crate::client::{Wait, Wake};
 use crate::keyspace::Keyspace;
-use crate::number::{Digits, parse_float};
+use crate::number::{Digits, Extended, parse_int};
 use crate::resp::{Replied, Reply};
 use crate::value::Kind;
 
 /// Reads seconds, and rounds them up to milliseconds.
 pub fn timeout(text: &[u8], now: i64) -> Result<i64, Error> {
-    let seconds = parse_float(text).ok_or(Error::Fixed("ERR timeout is not a float or out of range"))?;
-    // The conversion saturates, so a huge number fails the addition.
-    match (seconds * 1000.0).ceil() as i64 {
+    // Both conversions saturate, so a huge number fails the addition.
+    let whole = parse_int(text).map(|seconds| seconds.saturating_mul(1000));
+    let span = whole.or_else(|| Extended::parse(text).map(Extended::thousandths));
+    match span.ok_or(Error::Fixed("ERR timeout is not a float or out of range"))? {
         ..0 => Err(Error::Fixed("ERR timeout is negative")),
         span => span.checked_add(now).map(|_| span).ok_or(Error::Fixed("ERR timeout is out of range")),
     }

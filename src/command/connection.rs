@@ -3,7 +3,7 @@
 use super::client::plain_name;
 use super::prelude::*;
 use crate::acl::DEFAULT;
-use crate::client::{Role, Session};
+use crate::client::{Replies, Role};
 use crate::number::parse_int;
 use crate::resp::Protocol;
 
@@ -108,7 +108,9 @@ fn reset(cx: &mut Context, _: Args) -> Outcome {
         return Err(Error::Fixed("ERR can only reset normal client connections"));
     }
     cx.stop_listening(cx.caller);
-    cx.client().session = Session::default();
+    if std::mem::take(&mut cx.client().session).replies == Replies::SkipThis {
+        cx.client().session.replies = Replies::SkipThis;
+    }
     cx.client().login = cx.acl.first_login();
     (cx.db.selected, cx.reply.protocol) = (0, Protocol::Resp2);
     Ok(cx.reply.status("RESET"))

@@ -72,7 +72,7 @@ fn restore(cx: &mut Context, args: Args) -> Outcome {
         return Ok(cx.reply.ok());
     }
     let mut slot = cx.db.slot(key);
-    slot.put(entry, Event::generic("restore"));
+    slot.put_anew(entry, Event::generic("restore"));
     slot.restore_use(options.idle_seconds, options.frequency);
     if let Some(deadline) = deadline.filter(|_| !options.is_absolute)
         && let Some(log) = cx.db.log_instead()

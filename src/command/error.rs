@@ -35,8 +35,9 @@ impl Error {
         Self::Text(format!("ERR {message}").into_bytes().into())
     }
 
-    /// An error that quotes a client's bytes as they are. `before` starts with the code.
+    /// An error that quotes a client's bytes, up to any zero as Redis does. `before` starts with the code.
     pub fn quoting(before: &str, quoted: &[u8], after: &str) -> Self {
+        let quoted = &quoted[..memchr::memchr(0, quoted).unwrap_or(quoted.len())];
         Self::Text([before.as_bytes(), quoted, after.as_bytes()].concat().into())
     }
 

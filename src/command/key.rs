@@ -91,11 +91,11 @@ fn copy(cx: &mut Context, args: Args) -> Outcome {
     if (db, to) == (cx.db.selected, from) {
         return Err(SAME_OBJECT);
     }
-    let blocked = !replace && cx.db.slot_in(db, to).entry().is_some();
-    let Some(copy) = cx.db.entry(from).filter(|_| !blocked).map(|entry| entry.copied_as(to)) else {
+    if cx.db.entry(from).is_none() || !replace && cx.db.slot_in(db, to).entry().is_some() {
         return Ok(cx.reply.int(0));
-    };
-    cx.db.slot_in(db, to).put(copy, Event::generic("copy_to"));
+    }
+    let copy = cx.db.current().live(from, cx.db.horizon()).expect("it was just read").copied_as(to);
+    cx.db.slot_in(db, to).put_anew(copy, Event::generic("copy_to"));
     Ok(cx.reply.int(1))
 }
 

@@ -40,6 +40,12 @@ const NO_IDLE_TIME: Error = Error::Fixed(
 );
 
 fn answer(cx: &mut Context, args: Args, about: impl FnOnce(&mut Reply, &Entry) -> Outcome) -> Outcome {
+    if cx.db.current().live(args[2], cx.db.horizon()).is_none() {
+        // This removes a key that has expired, and sends no `keymiss`.
+        cx.db.slot(args[2]);
+        cx.db.counters.misses += 1;
+        return Ok(cx.reply.null());
+    }
     match cx.db.inspect(args[2]) {
         Some(entry) => about(&mut cx.reply, entry),
         None => Ok(cx.reply.null()),

@@ -2,7 +2,7 @@
 
 use super::{Args, Error};
 use crate::glob;
-use crate::number::Digits;
+use crate::number::{Digits, parse_unsigned};
 use crate::resp::{Replied, Reply};
 use crate::value::Kind;
 
@@ -15,8 +15,7 @@ pub struct Scan<'a> {
 
 /// Parsed before the key is looked up; the options are parsed only if it exists.
 pub fn cursor(text: &[u8]) -> Result<u64, Error> {
-    let text = str::from_utf8(text).unwrap_or_default();
-    text.trim_ascii_start().parse().map_err(|_| Error::Fixed("ERR invalid cursor"))
+    parse_unsigned(text).ok_or(Error::Fixed("ERR invalid cursor"))
 }
 
 impl<'a> Scan<'a> {

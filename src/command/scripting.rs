@@ -148,7 +148,7 @@ pub fn commands() -> Vec<Command> {
             .since("2.6.0").about("Stops the running script. One that has written needs ROLLBACK, which undoes it."),
         row("script|stats [RESET]", -2, ScriptStats).flags(NOSCRIPT | FINAL).tips("nondeterministic_output request_policy:all_nodes response_policy:special")
             .since("7.4.0").about("Gives the calls, errors, rollbacks and times of each script and function, or clears them."),
-        Command::new("script|debug YES|SYNC|NO", 3, script_debug).flags(NOSCRIPT | FINAL)
+        Command::new("script|debug <YES|SYNC|NO>", 3, script_debug).flags(NOSCRIPT | FINAL)
             .since("3.2.0").about("Has this connection's next EVAL run under the debugger. Only SYNC keeps its writes."),
         Command::help("script|help").since("5.0.0"),
 

@@ -84,6 +84,11 @@ impl Executor<'_> {
         self.cx.clock.read();
         self.cx.pause.advance(self.cx.clock.unix_us() / 1000, &mut self.cx.clients);
         while let Some(ticket) = self.due_alarm() {
+            if self.cx.waiters.get(ticket).wait.wake.due() <= self.cx.clock.unix_us() / 1000 {
+                self.try_again(ticket);
+                self.serve_waiters();
+                continue;
+            }
             self.begin_unit();
             let cx = &mut self.cx;
             let waiter = cx.waiters.get(ticket);

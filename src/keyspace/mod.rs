@@ -219,8 +219,11 @@ impl Keyspace {
 
     /// Moves the value and deadline of `from`, which must exist, over `to`. Each is a database and a key.
     pub fn relocate(&mut self, from: (usize, &[u8]), to: (usize, &[u8]), events: [Event; 2]) {
-        self.slot_in(to.0, to.1).vacate();
+        let mut target = self.slot_in(to.0, to.1);
+        let old = target.entry().map(Entry::kind);
+        target.vacate();
         let mut entry = self.slot_in(from.0, from.1).take();
+        let new = entry.kind();
         entry.rename(to.1);
         entry.set_stamp(self.unit.first_stamp());
         self.databases[to.0].put(entry);
@@ -228,6 +231,9 @@ impl Keyspace {
         self.unit.effects.push(to.0, to.1, Change::Notice, Event::NEW);
         self.unit.changed(from.0, from.1, events[0]);
         self.unit.changed(to.0, to.1, events[1]);
+        if !self.unit.effects.notices.is_empty() {
+            self.slot_in(to.0, to.1).notify_overwrite(old, new);
+        }
     }
 
     /// Adds an entry from a file, with no effects. Returns false if its key was there already.

@@ -2,7 +2,7 @@
 
 use super::{Change, Database, Event, Unit};
 use crate::collections::table::{Position, Vacancy};
-use crate::value::Entry;
+use crate::value::{Entry, Kind};
 
 /// A key that has been looked up once, and may be absent.
 pub struct Slot<'a> {
@@ -36,12 +36,20 @@ impl<'a> Slot<'a> {
 
     /// Stores `entry`, which has this slot's key, in place of any old value and deadline.
     #[inline]
-    pub fn put(&mut self, mut entry: Entry, event: Event) {
+    pub fn put(&mut self, entry: Entry, event: Event) {
+        // An event of no class is a change that nobody is told of.
+        if !self.unit.effects.notices.is_empty() && !event.class.is_empty() {
+            self.notify_overwrite(self.entry().map(Entry::kind), entry.kind());
+        }
+        self.store(entry, event);
+    }
+
+    #[inline(always)]
+    fn store(&mut self, mut entry: Entry, event: Event) {
         match self.place {
             Ok(position) => {
                 entry.set_stamp(self.database.table[position].stamp());
                 self.unit.note_change(&mut entry);
-                self.notify_overwrite(&entry);
                 self.unit.journal.replaced(self.db, self.database.replace(position, entry));
             }
             Err(vacancy) => {
@@ -53,11 +61,20 @@ impl<'a> Slot<'a> {
         self.unit.changed(self.db, self.key, event);
     }
 
-    #[inline(always)]
-    fn notify_overwrite(&mut self, new: &Entry) {
-        if !self.unit.effects.notices.is_empty() {
+    /// As [`Self::put`], but announces a new key even in place of an old one, as COPY and RESTORE do.
+    pub fn put_anew(&mut self, entry: Entry, event: Event) {
+        let (old, new) = (self.entry().map(Entry::kind), entry.kind());
+        if old.is_some() {
+            self.notify(Event::NEW);
+        }
+        self.store(entry, event);
+        self.notify_overwrite(old, new);
+    }
+
+    pub(super) fn notify_overwrite(&mut self, old: Option<Kind>, new: Kind) {
+        if let Some(old) = old {
             self.notify(Event::OVERWRITTEN);
-            if self.entry().is_some_and(|old| old.kind() != new.kind()) {
+            if old != new {
                 self.notify(Event::TYPE_CHANGED);
             }
         }

@@ -64,6 +64,11 @@ impl<'a, T: Type> Writer<'a, T> {
 
     /// Adds a keyspace notification before the guard's own.
     pub fn notify(&mut self, name: &'static str) {
+        if self.changed && self.is_new() {
+            // The news of the key itself comes first.
+            self.slot.created();
+            self.origin = Origin::Copied;
+        }
         self.slot.notify(Event::of(T::KIND, name));
     }
 

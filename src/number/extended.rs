@@ -13,7 +13,8 @@ fn from_hexadecimal<F: Float>(text: &str) -> Option<F> {
     let digits = text.strip_prefix(['+', '-']).unwrap_or(text).strip_prefix('0')?.strip_prefix(['x', 'X'])?;
     let (mantissa, power) = digits.split_once(['p', 'P']).unwrap_or((digits, "0"));
     let sign = if text.starts_with('-') { "-" } else { "" };
-    let text = format!("{sign}0x{mantissa}p{}", power.parse::<i16>().ok()?);
+    let power = power.parse::<i64>().ok()?.clamp(i16::MIN.into(), i16::MAX.into());
+    let text = format!("{sign}0x{mantissa}p{power}");
     Some(F::from_str_r(&text, Round::NearestTiesToEven).ok()?.value)
 }
 
@@ -48,6 +49,12 @@ impl Extended {
 
     pub fn is_finite(self) -> bool {
         self.0.is_finite()
+    }
+
+    /// A thousand times the value, rounded up. It saturates.
+    pub fn thousandths(self) -> i64 {
+        let scaled = (self.0 * X87DoubleExtended::from_i128(1000).value).value;
+        scaled.to_i128_r(64, Round::TowardPositive, &mut false).value as i64
     }
 
     /// The sum, if it is finite.

@@ -4,6 +4,8 @@ mod extended;
 
 use std::ops::Deref;
 
+use lexical_write_float::{FormattedSize, ToLexical};
+
 pub use extended::Extended;
 
 /// Reads an integer in its one canonical spelling: no sign but `-`, no spaces, no leading zeros.
@@ -27,16 +29,48 @@ pub fn parse_int(text: &[u8]) -> Option<i64> {
     if negative { 0i64.checked_sub_unsigned(magnitude) } else { magnitude.try_into().ok() }
 }
 
-/// Reads a double. NaN is refused, and so is a number too large or too small to be represented.
+/// Reads a cursor or a part of a stream id.
+#[inline]
+pub fn parse_unsigned(text: &[u8]) -> Option<u64> {
+    parse_int(text).map_or_else(|| parse_unsigned_loosely(text), |number| number.try_into().ok())
+}
+
+/// Redis reads any other spelling as C does: up to a zero byte, after spaces, and with a minus that wraps.
+#[cold]
+fn parse_unsigned_loosely(text: &[u8]) -> Option<u64> {
+    let text = str::from_utf8(text.split(|&byte| byte == 0).next()?.trim_ascii_start()).ok()?;
+    match text.strip_prefix('-') {
+        Some(digits) if !digits.starts_with('+') => digits.parse().ok().map(u64::wrapping_neg),
+        _ => text.parse().ok(),
+    }
+}
+
+/// Reads a double. NaN is refused, and so is a number far too large or too small to be represented.
 #[inline]
 pub fn parse_float(text: &[u8]) -> Option<f64> {
     if let Some(whole) = parse_int(text) {
         return Some(whole as f64);
     }
     let text = str::from_utf8(text).ok()?;
-    let value = text.parse().ok().or_else(|| extended::parse_hexadecimal(text))?;
-    (f64::is_normal(value) || value.is_subnormal() || !value.is_nan() && !has_magnitude(text))
+    let value = parse_saturating(text)?;
+    (value.is_normal() || value.is_subnormal() || !has_magnitude(text) || is_just_out_of_range(text))
         .then_some(value)
+}
+
+/// Reads a double other than NaN. One that is out of range becomes infinite or 0.
+#[inline]
+pub fn parse_saturating(text: &str) -> Option<f64> {
+    text.parse().ok().or_else(|| extended::parse_hexadecimal(text)).filter(|value| !value.is_nan())
+}
+
+/// Redis does not check the range of a decimal that is up to 19 digits times a power of ten in these bounds.
+#[cold]
+fn is_just_out_of_range(text: &str) -> bool {
+    let (mantissa, power) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let decimals = mantissa.split_once('.').map_or(0, |(_, fraction)| fraction.len());
+    let digits = mantissa.trim_start_matches(['+', '-', '0', '.']).bytes().filter(u8::is_ascii_digit).count();
+    let is_near = |power: i32| (-342..=308).contains(&(i64::from(power) - decimals as i64));
+    !text.contains(['x', 'X']) && digits <= 19 && power.parse().is_ok_and(is_near)
 }
 
 /// Whether a number's text has a digit other than 0 before its exponent.
@@ -59,7 +93,8 @@ impl Digits {
         Self::from_text(itoa::Buffer::new().format(value))
     }
 
-    /// Whole numbers have no fraction. Others have the fewest digits that read back as the same double.
+    /// Whole numbers have no fraction. Others have digits that read back as the same double: those of Grisu2, as
+    /// in Redis, which are not always the fewest.
     #[inline]
     pub fn float(value: f64) -> Self {
         let whole = value as i64;
@@ -78,8 +113,8 @@ impl Digits {
             out.push(if value == 0.0 { b"0" } else { b"inf" });
             return out;
         }
-        let mut buffer = ryu::Buffer::new();
-        let text = buffer.format_finite(value.abs());
+        let mut buffer = [0; f64::FORMATTED_SIZE_DECIMAL];
+        let text = str::from_utf8(value.abs().to_lexical(&mut buffer)).expect("digits are ASCII");
         let (mantissa, power) = text.split_once('e').unwrap_or((text, "0"));
         let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
         let mut all = Self::from_text(whole);
@@ -154,11 +189,28 @@ mod tests {
     }
 
     #[test]
+    fn an_unsigned_number_has_many_spellings() {
+        for (text, value) in
+            [("-0", 0), (" +07", 7), ("7\0x", 7), ("-01", u64::MAX), ("18446744073709551615", u64::MAX)]
+        {
+            assert_eq!(parse_unsigned(text.as_bytes()), Some(value), "{text}");
+        }
+        for text in ["", "-1", "-+1", "1 ", "18446744073709551616"] {
+            assert_eq!(parse_unsigned(text.as_bytes()), None, "{text}");
+        }
+    }
+
+    #[test]
     fn a_float_must_be_representable() {
         for (text, value) in [("+.5", 0.5), ("-Infinity", f64::NEG_INFINITY), ("0e9", 0.0), ("0x10", 16.0)] {
             assert_eq!(parse_float(text.as_bytes()), Some(value), "{text}");
         }
-        for text in ["", "nan", " 1", "1 ", "1e999", "1e-999", "1e", "0x"] {
+        for (text, value) in
+            [("2e-324", 0.0), ("1e-342", 0.0), ("1.8e308", f64::INFINITY), ("0x0p99999", 0.0)]
+        {
+            assert_eq!(parse_float(text.as_bytes()), Some(value), "{text}");
+        }
+        for text in ["", "nan", " 1", "1 ", "1e309", "1e-343", "0x1p9999", "1e", "0x"] {
             assert_eq!(parse_float(text.as_bytes()), None, "{text}");
         }
     }
@@ -176,6 +228,8 @@ mod tests {
             (1234.5678, "1234.5678"),
             (700000000.0 / 3.0, "2.3333333333333334e+8"),
             (12345.1234567, "1.23451234567e+4"),
+            (1071.46096, "1071.4609599999999"),
+            (2.7056785230909624e20, "270567852309096230000"),
             (f64::NEG_INFINITY, "-inf"),
         ];
         for (value, text) in cases {

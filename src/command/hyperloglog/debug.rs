@@ -7,7 +7,9 @@ use crate::command::prelude::*;
 use crate::value::Str;
 
 pub fn pfdebug(cx: &mut Context, args: Args) -> Outcome {
-    let string = cx.db.read::<Str>(args[2])?.ok_or(Error::Fixed("ERR The specified key does not exist"))?;
+    // It opens the key as a writer does, with no hit or miss.
+    cx.db.slot(args[2]);
+    let string = cx.db.peek::<Str>(args[2])?.ok_or(Error::Fixed("ERR The specified key does not exist"))?;
     let sketch = Sketch::new(string)?;
     match &*args.keyword(1) {
         b"ENCODING" => Ok(cx.reply.status(if sketch.is_dense() { "dense" } else { "sparse" })),

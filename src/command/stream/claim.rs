@@ -184,6 +184,8 @@ impl Claim {
 pub fn xclaim(cx: &mut Context, args: Args) -> Outcome {
     // A log's times hold even if the clock has been set back since.
     let latest = if is_replayed(cx) { i64::MAX } else { cx.db.now() };
+    // As in Redis, this command and the next count a hit or a miss.
+    cx.db.inspect(args[1]);
     let mut visit = Visit::open(&mut cx.db, args[1], args[2], args[3])?;
     let min_idle = parse::int_or(args[4], "ERR Invalid min-idle-time argument for XCLAIM")?;
     let (mut claim, mut last) = (Claim::new(min_idle, visit.now), Id::ZERO);
@@ -218,6 +220,7 @@ pub fn xclaim(cx: &mut Context, args: Args) -> Outcome {
 
 pub fn xautoclaim(cx: &mut Context, args: Args) -> Outcome {
     const ATTEMPTS_PER_CLAIM: usize = 10;
+    cx.db.inspect(args[1]);
     let min_idle = parse::int_or(args[4], "ERR Invalid min-idle-time argument for XAUTOCLAIM")?;
     let (start, mut options) = (parse::start(args[5])?, args.options(6));
     let (mut claim, mut count) = (Claim::new(min_idle, cx.db.now()), 100);

@@ -149,7 +149,7 @@ pub fn xdelex(cx: &mut Context, args: Args) -> Outcome {
 
 pub fn xackdel(cx: &mut Context, args: Args) -> Outcome {
     let (key, group) = (args[1], args[2]);
-    let exists = cx.db.write::<Stream>(key, "xdel")?.is_some_and(|it| it.view().groups.contains_key(group));
+    let exists = super::has_group(&mut cx.db, key, group)?;
     let (references, ids) = deletion_options(args.options(3))?;
     if !exists {
         return none_found(cx, ids.len());

@@ -1,6 +1,6 @@
 //! XGROUP and XACK.
 
-use super::{bad_subcommand, no_group, parse};
+use super::{bad_subcommand, has_group, no_group, parse};
 use crate::command::prelude::*;
 use crate::keyspace::{Keyspace, Writer};
 use crate::value::Stream;
@@ -95,9 +95,11 @@ pub fn delconsumer(cx: &mut Context, args: Args) -> Outcome {
 }
 
 pub fn xack(cx: &mut Context, args: Args) -> Outcome {
-    let stream =
-        cx.db.write::<Stream>(args[1], "")?.filter(|stream| stream.view().groups.contains_key(args[2]));
-    let Some(mut stream) = stream else { return Ok(cx.reply.int(0)) };
+    if !has_group(&mut cx.db, args[1], args[2])? {
+        return Ok(cx.reply.int(0));
+    }
+    let mut stream = cx.db.write_or_create::<Stream>(args[1], "")?;
+
     let acknowledged = parse::ids(args.rest(3))?.filter(|&id| stream.acknowledge(args[2], id)).count();
     if acknowledged > 0 {
         stream.count(None);

@@ -13,7 +13,9 @@ mod tests;
 mod trim;
 
 use super::prelude::*;
+use crate::keyspace::Keyspace;
 use crate::resp::Reply;
+use crate::value::Stream;
 use crate::value::stream::{Id, Item};
 
 #[rustfmt::skip]
@@ -117,13 +119,34 @@ fn reply_items<'a>(reply: &mut Reply, items: impl Iterator<Item = Item<'a>>) -> 
     reply_list(reply, items, |reply, item| reply_item(reply, item, 0))
 }
 
+/// Whether a stream has this group. As in Redis, that counts as a hit or a miss, even for a writer.
+fn has_group(db: &mut Keyspace, key: &[u8], group: &[u8]) -> Result<bool, Error> {
+    Ok(db.read::<Stream>(key)?.is_some_and(|stream| stream.groups.contains_key(group)))
+}
+
+/// What a client's word is in an error, where Redis ends it at a zero byte.
+fn quoted(word: &[u8]) -> &[u8] {
+    &word[..memchr::memchr(0, word).unwrap_or(word.len())]
+}
+
 fn no_key_or_group(key: &[u8], group: &[u8], context: &str) -> Error {
-    let parts = [b"NOGROUP No such key '", key, b"' or consumer group '", group, b"'", context.as_bytes()];
+    let parts = [
+        b"NOGROUP No such key '",
+        quoted(key),
+        b"' or consumer group '",
+        quoted(group),
+        b"'",
+        context.as_bytes(),
+    ];
     Error::Text(parts.concat().into())
 }
 
 fn no_group(key: &[u8], group: &[u8]) -> Error {
-    Error::Text([b"NOGROUP No such consumer group '", group, b"' for key name '", key, b"'"].concat().into())
+    Error::Text(
+        [b"NOGROUP No such consumer group '", quoted(group), b"' for key name '", quoted(key), b"'"]
+            .concat()
+            .into(),
+    )
 }
 
 fn bad_subcommand(args: Args, container: &str) -> Error {

@@ -4,13 +4,13 @@ use std::ops::RangeInclusive;
 
 use crate::command::Error;
 use crate::keyspace::stream::References;
-use crate::number::parse_int;
+use crate::number::{parse_int, parse_unsigned};
 use crate::value::stream::Id;
 
 pub const BAD_ID: Error = Error::Fixed("ERR Invalid stream ID specified as stream command argument");
 
 fn part(text: &[u8]) -> Result<u64, Error> {
-    str::from_utf8(text.trim_ascii_start()).ok().and_then(|text| text.parse().ok()).ok_or(BAD_ID)
+    parse_unsigned(text).ok_or(BAD_ID)
 }
 
 /// The milliseconds, and the text after the dash if there is one.

@@ -5,10 +5,11 @@ use std::ops::Bound;
 use smallvec::SmallVec;
 
 use super::claim::Visit;
-use super::{no_key_or_group, parse, reply_id, reply_item, reply_items};
+use super::{has_group, no_key_or_group, parse, reply_id, reply_item, reply_items};
 use crate::client::{Wait, Wake};
 use crate::command::keys::Located;
 use crate::command::prelude::*;
+use crate::keyspace::Keyspace;
 use crate::resp::Reply;
 use crate::value::stream::{Delivery, Id};
 use crate::value::{Kind, Stream};
@@ -160,7 +161,7 @@ pub fn xreadgroup(cx: &mut Context, args: Args) -> Outcome {
     let (group, consumer) = request.reader.ok_or(Error::Fixed("ERR Missing GROUP option for XREADGROUP"))?;
     let mut starts = SmallVec::<[Id; 8]>::new();
     for (key, &id) in request.keys.iter().zip(request.ids) {
-        if !cx.db.read::<Stream>(key)?.is_some_and(|stream| stream.groups.contains_key(group)) {
+        if !has_group(&mut cx.db, key, group)? {
             return Err(no_key_or_group(key, group, " in XREADGROUP with GROUP option"));
         }
         starts.push(match id {
@@ -177,22 +178,46 @@ pub fn xreadgroup(cx: &mut Context, args: Args) -> Outcome {
             _ => parse::id(id)?,
         });
     }
+    let mut claim = request.claim;
     let served = request.serve(cx, |cx, index| {
         let mut visit = Visit::open(&mut cx.db, request.keys[index], group, consumer)?;
         visit.arrive();
         let (reply, start) = (&mut cx.reply, starts[index]);
         let header = reply.defer();
         let len = if start == Id::MAX {
-            let claimed = request.claim.map_or(0, |idle| read_idle(&mut visit, idle, request.count, reply));
-            claimed + read_new(&mut visit, &request, request.count - claimed, reply)
+            let claimed = claim.map_or(0, |idle| read_idle(&mut visit, idle, request.count, reply));
+            claimed + read_new(&mut visit, request.no_ack, claim.is_some(), request.count - claimed, reply)
         } else {
+            // In Redis, reading a history cancels CLAIM for the streams after it too.
+            claim = None;
             read_history(&mut visit, consumer, start, request.count, reply)
         };
         reply.finish(header, |reply| reply.array(len));
         Ok(len > 0 || start != Id::MAX)
     })?;
+    if served {
+        return Ok(Replied);
+    }
     // Any change is worth a try, since the loss of the key or the group is an error to report.
-    Ok(if served { Replied } else { request.wait(cx, Wake::Change, || None) })
+    let wake =
+        claim.map_or(Wake::Change, |idle| Wake::ChangeOr(next_claim(&cx.db, request.keys, group, idle)));
+    Ok(request.wait(cx, wake, || None))
+}
+
+/// When a consumer that found nothing idle enough should look again.
+fn next_claim(db: &Keyspace, keys: &[&[u8]], group: &[u8], min_idle: i64) -> i64 {
+    let oldest = |key: &&[u8]| {
+        let stream = db.peek::<Stream>(key).ok()??;
+        let mut pending = stream.groups.get(group)?.pending_by_time();
+        pending.find(|&(id, _)| stream.get(id).is_some()).map(|(_, delivery)| delivery.time)
+    };
+    // Deliveries to others wake nobody, and XCLAIM can date one back, so no pause is long.
+    let latest = db.now() + min_idle.clamp(100, 1000);
+    keys.iter()
+        .filter_map(oldest)
+        .map(|time| time.saturating_add(min_idle))
+        .fold(latest, i64::min)
+        .max(db.now() + 1)
 }
 
 fn once_more(earlier: Delivery, now: i64) -> Delivery {
@@ -216,10 +241,10 @@ fn read_idle(visit: &mut Visit, min_idle: i64, count: usize, reply: &mut Reply) 
     claimed.len()
 }
 
-fn read_new(visit: &mut Visit, request: &Request, count: usize, reply: &mut Reply) -> usize {
+fn read_new(visit: &mut Visit, no_ack: bool, claims: bool, count: usize, reply: &mut Reply) -> usize {
     let (stream, mut cursor, mut ids) = (visit.stream(), visit.group().cursor, SmallVec::<[Id; 32]>::new());
     // With CLAIM, an entry comes with its idle time and its number of earlier deliveries.
-    let extra = if request.claim.is_some() { 2 } else { 0 };
+    let extra = if claims { 2 } else { 0 };
     for item in stream.after(cursor.last).take(count) {
         cursor = stream.advance(cursor, item.id);
         ids.push(item.id);
@@ -231,7 +256,7 @@ fn read_new(visit: &mut Visit, request: &Request, count: usize, reply: &mut Repl
     if !ids.is_empty() {
         visit.advance(cursor, ids.len());
     }
-    if !request.no_ack {
+    if !no_ack {
         ids.iter().for_each(|&id| visit.deliver(id, Delivery { time: visit.now, count: 1 }));
     }
     ids.len()

@@ -95,6 +95,8 @@ struct Request<'a> {
     condition: Option<Condition<'a>>,
     lifetime: Lifetime<'a>,
     get: bool,
+    /// Whether the notification of a deadline comes before that of the value.
+    expires_first: bool,
 }
 
 impl<'a> Request<'a> {
@@ -149,9 +151,11 @@ impl<'a> Request<'a> {
         }
         let keep = matches!(self.lifetime, Lifetime::Exception);
         let deadline = if keep { slot.entry().and_then(Entry::deadline) } else { given };
-        slot.put(Entry::string(key, value, deadline), SET);
+        let [first, second] =
+            if given.is_some() && self.expires_first { [Event::EXPIRE, SET] } else { [SET, Event::EXPIRE] };
+        slot.put(Entry::string(key, value, deadline), first);
         if given.is_some() {
-            slot.notify(Event::EXPIRE);
+            slot.notify(second);
         }
         match (cx.db.log_instead(), deadline) {
             (Some(log), Some(deadline)) => {
@@ -210,6 +214,11 @@ pub fn delex(cx: &mut Context, args: Args) -> Outcome {
         return Err(Error::arity("delex"));
     }
     let (slot, mut options) = (cx.db.slot(args[1]), args.options(2));
+    if slot.entry().is_none() && args.len() > 2 {
+        // A comparison is a read, which counts its miss.
+        cx.db.inspect(args[1]);
+        return Ok(cx.reply.int(0));
+    }
     if let Some(entry) = slot.entry()
         && let Some(keyword) = options.keyword()
     {
@@ -234,7 +243,7 @@ pub fn msetex(cx: &mut Context, args: Args) -> Outcome {
     let count = count.ok_or(Error::Fixed("ERR invalid numkeys value"))? as usize;
     let pairs =
         args.rest(2).as_chunks().0.get(..count).ok_or(Error::Fixed("ERR wrong number of key-value pairs"))?;
-    let mut request = Request::parse(args.options(2 + 2 * count))?;
+    let mut request = Request { expires_first: true, ..Request::parse(args.options(2 + 2 * count))? };
     let must_exist = match (request.condition.take(), request.get) {
         (None, false) => None,
         (Some(Condition::Missing), false) => Some(false),

@@ -6,7 +6,7 @@ use super::listing;
 use crate::command::args::int;
 use crate::command::prelude::*;
 use crate::keyspace::Event;
-use crate::number::parse_float;
+use crate::number::{parse_float, parse_saturating};
 use crate::value::zset::Direction::{self, Ascending, Descending};
 use crate::value::zset::{self, Cut, ZSetView};
 use crate::value::{Kind, ZSet};
@@ -74,9 +74,7 @@ fn parse_loosely(text: &[u8]) -> Option<f64> {
     if text.is_empty() {
         return Some(0.0);
     }
-    let text = text.trim_ascii_start();
-    parse_float(text)
-        .or_else(|| str::from_utf8(text).ok()?.parse().ok().filter(|value: &f64| !value.is_nan()))
+    parse_saturating(str::from_utf8(text.trim_ascii_start()).ok()?)
 }
 
 fn lex_cut<'a>(text: &'a [u8], closed: MakeCut<&'a [u8]>, open: MakeCut<&'a [u8]>) -> Option<Cut<&'a [u8]>> {

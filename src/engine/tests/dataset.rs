@@ -8,19 +8,30 @@ use crate::value::Kind;
 /// More elements than any packed form holds.
 pub const LARGE: usize = 530;
 const FORMS: [&str; 5] = ["small", "numbers", "large", "expired", "missing"];
+/// Values that only some commands make sense of: HyperLogLogs, places, and members with equal scores.
+const SPECIAL: [&str; 3] = ["sketch", "geo", "lex"];
+/// The longitude and latitude that places lie around.
+const CENTRE: [f64; 2] = [13.4, 38.1];
+
+fn split(line: &str) -> Vec<String> {
+    line.split(' ').map(String::from).collect()
+}
 
 pub fn element(number: usize) -> String {
     format!("e{number}")
 }
 
-/// A key that usually holds `kind`.
-pub fn key(random: &mut Rng, kind: Option<Kind>) -> String {
-    let kind = kind.filter(|_| random.u8(..10) > 0).or(random.choice(Kind::ALL)).unwrap();
-    format!("{}:{}", kind.name(), FORMS[[0, 0, 1, 2, 2, 2, 3, 4][random.usize(..8)]])
+/// A key that usually belongs to `family`, which is the name of a type or one of [`SPECIAL`].
+pub fn key(random: &mut Rng, family: Option<&str>) -> String {
+    let family = family.filter(|_| random.u8(..15) > 0).unwrap_or(random.choice(Kind::ALL).unwrap().name());
+    let forms: &[usize] =
+        if SPECIAL.contains(&family) { &[0, 0, 2, 2, 4] } else { &[0, 0, 0, 1, 2, 2, 2, 3, 4] };
+    format!("{family}:{}", FORMS[*random.choice(forms).unwrap()])
 }
 
 pub fn all_keys() -> Vec<String> {
-    Kind::ALL.iter().flat_map(|kind| FORMS.map(|form| format!("{}:{form}", kind.name()))).collect()
+    let families = Kind::ALL.map(Kind::name).into_iter().chain(SPECIAL);
+    families.flat_map(|family| FORMS.map(|form| format!("{family}:{form}"))).collect()
 }
 
 /// The commands that store `elements` as a value of this kind.
@@ -51,7 +62,7 @@ fn stream_creation(key: &str, elements: &[String]) -> Vec<Vec<String>> {
         format!("XREADGROUP GROUP behind bob COUNT {} STREAMS {key} >", 1 + elements.len() / 50),
         format!("XGROUP CREATE {key} done $"),
     ];
-    entries.chain(groups).map(|line| line.split(' ').map(String::from).collect()).collect()
+    entries.chain(groups).map(|line| split(&line)).collect()
 }
 
 /// All of a stream but for what a replay need not keep: its nodes, and when its consumers were last there.
@@ -64,10 +75,31 @@ fn stream_contents(mut info: Vec<String>) -> Vec<String> {
     info
 }
 
-/// Replaces the contents of database 0, and leaves it selected.
-pub fn fill(db: &mut TestEngine, random: &mut Rng) {
-    db.run("SELECT 0").is("OK");
-    db.run("FLUSHALL").is("OK");
+/// A point within a few hundred kilometres of [`CENTRE`].
+pub fn coordinate(random: &mut Rng, axis: usize) -> String {
+    format!("{:.5}", CENTRE[axis] + random.f64() * 4.0 - 2.0)
+}
+
+/// The commands that store the [`SPECIAL`] values.
+fn special_creation(random: &mut Rng) -> Vec<Vec<String>> {
+    let mut commands = vec![split("PFDEBUG TODENSE sketch:large")];
+    for (form, len) in [("small", 6), ("large", 140)] {
+        let mut create = |head: &str, member: fn(&mut Rng, String) -> String| {
+            let members: Vec<_> = (0..len).map(|number| member(random, element(number))).collect();
+            commands.insert(0, split(&format!("{head}:{form} {}", members.join(" "))));
+        };
+        create("PFADD sketch", |_, name| name);
+        create("ZADD lex", |_, name| format!("1 {name}"));
+        create("GEOADD geo", |random, name| {
+            format!("{} {} {name}", coordinate(random, 0), coordinate(random, 1))
+        });
+    }
+    commands
+}
+
+/// The commands that fill an empty database. Some of what they store expires after a millisecond.
+pub fn commands(random: &mut Rng) -> Vec<Vec<String>> {
+    let mut commands = special_creation(random);
     for kind in Kind::ALL {
         for form in &FORMS[..4] {
             let key = format!("{}:{form}", kind.name());
@@ -76,23 +108,28 @@ pub fn fill(db: &mut TestEngine, random: &mut Rng) {
                 "numbers" => (1..random.usize(2..7)).map(|number| number.to_string()).collect(),
                 _ => (0..random.usize(1..7)).map(element).collect(),
             };
-            for command in creation(random, kind, &key, elements) {
-                assert!(!db.call(&command).0.starts_with(b"-"));
-            }
+            commands.extend(creation(random, kind, &key, elements));
             if kind == Kind::Hash && *form != "numbers" {
                 // Some fields have expired by the end, and some have long to live. The first one stays.
                 for (number, ttl) in [(0, 50_000), (1, 70_000), (2, 1), (5, 9000), (6, 1)] {
-                    db.run(&format!("HPEXPIRE {key} {ttl} FIELDS 1 {}", element(number)));
+                    commands.push(split(&format!("HPEXPIRE {key} {ttl} FIELDS 1 {}", element(number))));
                 }
             }
             if *form == "expired" || random.bool() {
-                db.run(&format!(
-                    "PEXPIRE {key} {}",
-                    if *form == "expired" { 1 } else { random.u32(9000..99_000) }
-                ))
-                .is("1");
+                let ttl = if *form == "expired" { 1 } else { random.u32(9000..99_000) };
+                commands.push(split(&format!("PEXPIRE {key} {ttl}")));
             }
         }
+    }
+    commands
+}
+
+/// Replaces the contents of database 0, and leaves it selected.
+pub fn fill(db: &mut TestEngine, random: &mut Rng) {
+    db.run("SELECT 0").is("OK");
+    db.run("FLUSHALL").is("OK");
+    for command in commands(random) {
+        assert!(!db.call(&command).0.starts_with(b"-"));
     }
     db.advance_ms(2);
 }

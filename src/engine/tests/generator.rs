@@ -1,4 +1,6 @@
 //! Random commands, built from the syntax in their table rows, that tend to hit the [`super::dataset`].
+//!
+//! An argument gets its value by its name in the syntax: [`Generator::value`] is the place for a new name.
 
 use fastrand::Rng;
 
@@ -11,8 +13,30 @@ use crate::value::{Entry, Kind};
 
 pub type Words = Vec<Vec<u8>>;
 
-/// The keys for HyperLogLog commands, which refuse the dataset's strings.
-pub const SKETCHES: [&str; 3] = ["sketch:small", "sketch:large", "sketch:missing"];
+/// Words at the edges of what some argument accepts, separated by commas.
+const EDGES: &str = ", ,-,+,*,$,>,(,[,~,=,#,x,a\0b,a\r\nb,é,0,-0,00,+1, 1,1 ,1,-1,2,-2,63,64,127,128,255,65536,\
+    2147483647,2147483648,-2147483648,-2147483649,4294967295,4294967296,70368744177663,70368744177664,\
+    281474976710655,281474976710656,9007199254740993,9223372036854775,9223372036854776,4611686018427387904,\
+    -4611686018427387904,9223372036854775806,9223372036854775807,9223372036854775808,-9223372036854775807,\
+    -9223372036854775808,-9223372036854775809,18446744073709551615,18446744073709551616,\
+    1.0,1.,.5,-0.0,1e3,1e,1e17,1e308,1.8e308,1000e306,1.8000000000000000000e308,1.000000000000000000e-324,1.0000000000000000000e-324,\
+    -1e308,1e309,1e-320,2e-324,3e-324,1e-400,1e4932,1e4933,1e-4950,1e-4960,0x10,0x,\
+    0x1p9999,0x1p-1080,0x.8p1,0x1p99999,inf,-inf,+inf,infinity,nan,-nan,(inf,(-inf,(nan,((1,(1,( 1,(1e999,\
+    180,180.0001,-180,85.05112878,85.06,#1,#-1,u64,i0,i65,0-0,0-1,1-,-1-1,1-1-1,1-*,0-*,*-1,1-+1,1- 1,1--0,(0-0,(-,(+,\
+    0-18446744073709551615,18446744073709551615-*,18446744073709551615-18446744073709551615,\
+    (18446744073709551615-18446744073709551615";
+
+const SCRIPTS: [&str; 4] = [
+    "return {KEYS, ARGV}",
+    "return redis.call('TYPE', KEYS[1] or '')",
+    "return redis.call('INCR', KEYS[1])",
+    "#!lua flags=no-writes\nreturn #ARGV",
+];
+const LIBRARIES: [&str; 2] = [
+    "#!lua name=one\nredis.register_function('count', function(keys) return redis.call('INCR', keys[1]) end)",
+    "#!lua name=two\nredis.register_function{function_name='echo', flags={'no-writes'}, \
+     callback=function(keys, args) return {keys, args} end}",
+];
 
 /// Every command that can change the data.
 pub fn write_commands() -> Vec<&'static Command> {
@@ -21,116 +45,200 @@ pub fn write_commands() -> Vec<&'static Command> {
 
 pub struct Generator {
     pub random: Rng,
+    /// The Unix time in milliseconds that absolute times are near.
+    pub now: i64,
 }
 
-/// One command in the making.
-struct Draft {
-    words: Words,
-    /// The kind of value that its keys should hold, if it has one.
-    kind: Option<Kind>,
-    /// How often the next repeated argument must repeat, if a count came before it.
-    announced: Option<usize>,
-    takes_sketches: bool,
+/// A command whose options are chosen, and whose values are not yet.
+struct Draft<'a> {
+    command: &'a Command,
+    /// Keywords and values.
+    parts: Vec<Shape>,
+    /// How often its lists of keys, fields or ids repeat.
+    count: usize,
+}
+
+impl Draft<'_> {
+    fn has(&self, keyword: &'static str) -> bool {
+        self.parts.contains(&Shape::Keyword(keyword))
+    }
+
+    fn is_lexical(&self) -> bool {
+        self.command.name.contains("lex") && self.command.name.starts_with('z') || self.has("BYLEX")
+    }
+
+    /// The keys of the dataset that suit the command.
+    fn family(&self) -> Option<&'static str> {
+        match self.command.group.names().0 {
+            _ if self.is_lexical() => Some("lex"),
+            "sorted-set" => Some("zset"),
+            "geo" => Some("geo"),
+            "bitmap" => Some("string"),
+            "hyperloglog" => Some("sketch"),
+            group => Kind::ALL.map(Kind::name).into_iter().find(|&name| name == group),
+        }
+    }
 }
 
 impl Generator {
     pub fn new(seed: u64) -> Self {
-        Self { random: Rng::with_seed(seed) }
+        Self { random: Rng::with_seed(seed), now: START_MS }
     }
 
-    /// As [`dataset::fill`], with a sparse and a dense HyperLogLog besides.
     pub fn fill(&mut self, db: &mut TestEngine) {
         dataset::fill(db, &mut self.random);
-        db.run("PFADD sketch:small a b c").is("1");
-        db.run("PFADD sketch:large d e f").is("1");
-        db.run("PFDEBUG TODENSE sketch:large").is("1");
     }
 
-    fn pick(&mut self, choices: &[&str]) -> String {
-        choices[self.random.usize(..choices.len())].into()
+    /// One of `choices`, which are separated by spaces.
+    fn pick(&mut self, choices: &str) -> String {
+        self.random.choice(choices.split(' ').collect::<Vec<_>>()).unwrap().into()
     }
 
+    /// Words that follow the command's syntax.
     pub fn command(&mut self, command: &Command) -> Words {
-        let group = command.group.names().0;
-        let kind = match group {
-            "sorted-set" | "geo" => Some(Kind::ZSet),
-            "bitmap" => Some(Kind::String),
-            _ => Kind::ALL.into_iter().find(|kind| kind.name() == group),
-        };
-        let words = command.name.split('|').map(|word| word.as_bytes().to_vec()).collect();
-        let mut draft = Draft { words, kind, announced: None, takes_sketches: group == "hyperloglog" };
+        let mut draft = Draft { command, parts: Vec::new(), count: [1, 1, 2, 3][self.random.usize(..4)] };
         self.sequence(&syntax::parse(command.syntax), &mut draft);
-        draft.words
+        let mut words: Words = command.name.split('|').map(|word| word.into()).collect();
+        let mut keyword = "";
+        for part in &draft.parts {
+            words.push(match *part {
+                Shape::Keyword(word) => {
+                    keyword = if matches!(word, "=" | "~") { keyword } else { word };
+                    word.into()
+                }
+                Shape::Value(_, "serialized-value") => {
+                    let value = dataset::element(self.random.usize(..8));
+                    payload::of_value(&Entry::string(b"", value.as_bytes(), None))
+                }
+                Shape::Value(kind, name) => self.value(kind, name, keyword, &draft).into(),
+                _ => unreachable!("groups were expanded"),
+            });
+        }
+        words
     }
 
-    fn sequence(&mut self, arguments: &[Argument], draft: &mut Draft) {
-        for argument in arguments {
-            if argument.optional && self.random.u8(..3) > 0 {
-                continue;
+    /// Makes one mistake in the arguments, or puts an extreme value among them.
+    pub fn spoil(&mut self, command: &Command, words: &mut Words) {
+        let first = command.name.split('|').count().min(words.len());
+        let edge = self.random.choice(EDGES.split(',').collect::<Vec<_>>()).unwrap().into();
+        let (at, other) = (self.random.usize(first..=words.len()), self.command(command));
+        match self.random.u8(..16) {
+            0 => words.truncate(at),
+            1 => words.insert(at, edge),
+            // Options that repeat or contradict each other.
+            2..5 => words.extend_from_slice(&other[self.random.usize(first..=other.len())..]),
+            5 => {
+                let from = self.random.usize(first..=other.len());
+                words.splice(at..at, other.into_iter().skip(from).take(self.random.usize(1..3)));
             }
-            let times =
-                if argument.repeated { draft.announced.take().unwrap_or(self.random.usize(1..4)) } else { 1 };
-            for _ in 0..times {
-                match &argument.shape {
-                    Shape::Keyword(word) => draft.words.push(word.as_bytes().to_vec()),
-                    Shape::Sequence(parts) => self.sequence(parts, draft),
-                    Shape::Choice(parts) => {
-                        let chosen = self.random.usize(..parts.len());
-                        self.sequence(&parts[chosen..=chosen], draft);
-                    }
-                    Shape::Value(_, "serialized-value") => {
-                        let value = dataset::element(self.random.usize(..8));
-                        draft.words.push(payload::of_value(&Entry::string(b"", value.as_bytes(), None)));
-                    }
-                    Shape::Value(kind, name) => {
-                        let word = self.value(*kind, name, draft);
-                        draft.words.push(word.into_bytes());
-                    }
+            _ if words.len() == first => words.push(edge),
+            choice => {
+                let at = self.random.usize(first..words.len());
+                match choice {
+                    6 => drop(words.remove(at)),
+                    7 => words[at..].rotate_left(1),
+                    8 => words[at].make_ascii_lowercase(),
+                    _ => words[at] = edge,
                 }
             }
         }
     }
 
-    fn value(&mut self, kind: ValueType, name: &str, draft: &mut Draft) -> String {
-        let by_name = draft.words.iter().any(|word| word.ends_with(b"lex"));
-        match (kind, name) {
-            (ValueType::Key, _) if draft.takes_sketches => self.pick(&SKETCHES),
-            (_, "encoding") => self.pick(&["u1", "u8", "i13", "u63", "i64"]),
-            // The dataset's scores are all in the south-west corner of the map.
-            (_, "longitude") => self.pick(&["-180", "-179.5", "13.4"]),
-            (_, "latitude") => self.pick(&["-85.05", "-84.9", "38.1"]),
-            (_, "lowerbound" | "upperbound") => self.pick(&["-5", "0", "200", "99999"]),
-            (ValueType::Key, _) => dataset::key(&mut self.random, draft.kind),
-            (ValueType::Integer, _) if name.starts_with("num") => {
-                draft.announced.insert(self.random.usize(1..4)).to_string()
+    fn sequence(&mut self, arguments: &[Argument], draft: &mut Draft) {
+        for argument in arguments {
+            let is_counted = |part: &Shape| matches!(part, Shape::Value(_, "numkeys"));
+            let is_needed = argument.repeated && draft.parts.last().is_some_and(is_counted);
+            if argument.optional && !is_needed && self.random.u8(..5) > 1 {
+                continue;
             }
-            (ValueType::Integer, "unix-time-seconds") => {
-                (START_MS / 1000 + self.random.i64(-50..500)).to_string()
+            for _ in 0..if argument.repeated { draft.count } else { 1 } {
+                match &argument.shape {
+                    Shape::Sequence(parts) => self.sequence(parts, draft),
+                    Shape::Choice(parts) => {
+                        let chosen = self.random.usize(..parts.len());
+                        self.sequence(&parts[chosen..=chosen], draft);
+                    }
+                    part => draft.parts.push(part.clone()),
+                }
             }
-            (ValueType::Integer, "unix-time-milliseconds") => {
-                (START_MS + self.random.i64(-5000..50_000)).to_string()
-            }
-            (ValueType::Integer, "db" | "destination-db" | "index1" | "index2") => self.pick(&["0", "1"]),
-            (ValueType::Integer, _) => {
-                self.pick(&["-700", "-2", "-1", "0", "0", "1", "1", "2", "3", "5", "300", "5000"])
-            }
-            (_, "group") => self.pick(&["behind", "behind", "behind", "done", "new"]),
-            (_, "consumer") => self.pick(&["ann", "bob", "cy"]),
-            (_, "min-idle-time") => self.pick(&["0", "0", "0", "500"]),
-            (_, "id") if draft.words[0] == b"xreadgroup" => self.pick(&[">", ">", ">", "0", "1"]),
-            (_, "id" | "threshold" | "last-id" | "lastid" | "max-deleted-id") => {
-                self.pick(&["0", "1", "1", "2", "3", "5", "101", "150", "210", "300"])
-            }
-            (_, "timeout") => self.pick(&["0", "0.5"]),
-            (_, "min" | "max") if by_name => self.pick(&["-", "+", "[e1", "(e3", "[e5", "(e599"]),
-            (_, "min" | "max") => self.pick(&["-inf", "+inf", "0", "1", "(2", "3", "250"]),
-            (ValueType::Double, _) | (_, "start" | "stop") => self.pick(&["-1", "0", "1", "2", "2.5", "300"]),
-            (ValueType::String, _) => match self.random.u8(..20) {
-                0 => "long".repeat(self.random.usize(20..1500)),
-                1..5 => self.random.u8(..8).to_string(),
-                5..8 => dataset::element(self.random.usize(..2 * dataset::LARGE)),
-                _ => dataset::element(self.random.usize(..8)),
-            },
         }
+    }
+
+    /// A value for the argument `name`, given the last keyword before it.
+    fn value(&mut self, kind: ValueType, name: &str, keyword: &str, draft: &Draft) -> String {
+        let (command, family) = (draft.command.name, draft.family());
+        let choices = match name {
+            _ if kind == ValueType::Key => return dataset::key(&mut self.random, family),
+            "numkeys" | "numfields" | "numids" => return draft.count.to_string(),
+            "longitude" => return dataset::coordinate(&mut self.random, 0),
+            "latitude" => return dataset::coordinate(&mut self.random, 1),
+            "unix-time-seconds" => return (self.now / 1000 + self.random.i64(-50..500)).to_string(),
+            "unix-time-milliseconds" => return (self.now + self.random.i64(-5000..50_000)).to_string(),
+            "script" => return self.random.choice(SCRIPTS).unwrap().into(),
+            "function-code" => return self.random.choice(LIBRARIES).unwrap().into(),
+            "sha1" => {
+                use sha1::Digest;
+                return hex::encode(sha1::Sha1::digest(self.random.choice(SCRIPTS).unwrap()));
+            }
+            "function" => "count echo",
+            "library-name" | "library-name-pattern" => "one two t*",
+            "command" | "command-name" => "get set del lmpop zunionstore xadd sort nothing",
+            "protover" => "2 3",
+            "username" => "default ann ann ann",
+            "password" => "secret secret wrong",
+            "rule" => {
+                "on on off nopass >secret <secret +@all +@all +@read -@write -@slow +get -set +client|id ~* ~* ~*:small %R~hash:* %W~* resetkeys &* &e? resetchannels reset clearselectors"
+            }
+            "category" => "string stream admin",
+            "channel" | "shardchannel" => "e1 e2 news",
+            "pattern" if command.starts_with("sort") => "# nosort string:* hash:small->e1 hash:*->e1",
+            "pattern" => "* e* e? e[1-3] *[^1] *:small s*:* \\e1",
+            "type" => "string list zset stream",
+            "cursor" => "0",
+            "db" | "destination-db" | "index1" | "index2" => "0 1",
+            "index" if command == "select" => "0 1",
+            "timeout" => "0 60000",
+            "milliseconds" if keyword == "BLOCK" => "0 60000",
+            "seconds" | "milliseconds" | "ttl" => "-1 0 1 1 2 5 300 300 5000 5000 90000",
+            "ifdeq-digest" | "ifdne-digest" => "0123456789abcdef 2d06800538d394c2",
+            "encoding" => "u1 u8 i13 u63 i64",
+            "bit" => "0 1",
+            "value" if command == "setbit" => "0 1",
+            "lowerbound" => "-5 0 2",
+            "upperbound" => "2 200 99999",
+            "radius" | "width" | "height" => "0 40 150.5 300 90000 400000",
+            "group" => "behind behind behind behind behind done done new",
+            "consumer" => "ann bob cy",
+            "min-idle-time" => "0 0 0 2 500",
+            "threshold" if keyword == "MAXLEN" => "0 2 5 101 150 205 300 300",
+            "id" if command == "xadd" => "7 7-* 211 211-* 300-5 300-* 9000000000000-*",
+            "id" if command == "xreadgroup" => "> > > > 0 1",
+            "id" if command == "xread" => "0 1 3 207 $ $ +",
+            "last-id" => "3 7 210 300 9000000000000",
+            "id" | "threshold" | "lastid" | "max-deleted-id" => "0 1 1 2 2 3 3 4 5 6 7 101 210 300-5",
+            "start" if family == Some("stream") => "- - - 0 2 (2 100-1 205",
+            "end" if family == Some("stream") => "+ + + 1 4 (4 101 205",
+            "min" | "start" if draft.is_lexical() => "- - + [e1 (e3 [e5",
+            "max" | "stop" if draft.is_lexical() => "+ + - [e1 (e3 [e5 (e599",
+            "min" | "max" | "start" | "stop" if kind == ValueType::Double || draft.has("BYSCORE") => {
+                "-inf +inf 0 1 (2 2.5 3 250"
+            }
+            "min" | "max" | "start" | "stop" => "-700 -3 -1 -1 0 0 1 2 300",
+            "count" | "offset" | "limit" | "len" | "numreplicas" | "numlocal" => "-2 0 1 1 2 2 3 5 300 5000",
+            _ if kind == ValueType::Integer => "-700 -2 -1 0 0 1 1 2 3 5 300 5000",
+            _ if kind == ValueType::Double && self.random.u8(..4) == 0 => {
+                return format!("{:e}", (self.random.f64() - 0.3) * 10f64.powi(self.random.i32(-9..22)));
+            }
+            _ if kind == ValueType::Double => "-1 0 0.1 1 2 2.5 300",
+            _ => {
+                return match self.random.u8(..30) {
+                    0 => "long".repeat(self.random.usize(10..1500)),
+                    1..8 => self.random.u8(..8).to_string(),
+                    8..11 => dataset::element(self.random.usize(..2 * dataset::LARGE)),
+                    _ => dataset::element(self.random.usize(..8)),
+                };
+            }
+        };
+        self.pick(choices)
     }
 }

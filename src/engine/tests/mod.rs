@@ -1,6 +1,9 @@
 mod dataset;
+mod details;
+mod differential;
 mod durability_property;
 mod generator;
+mod manual;
 mod pitfalls;
 mod retry;
 mod rollback;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::dataset;
-use super::generator::{Generator, SKETCHES, Words, write_commands};
+use super::generator::{Generator, Words, write_commands};
 use crate::command::{self, Args};
 use crate::engine::testing::{Answer, TestEngine};
 
@@ -72,11 +72,7 @@ fn assert_no_trace(db: &mut TestEngine, commands: &[Words], abort: impl FnOnce(&
         })
     };
     let (before, totals_before) = (dataset::dump(db), totals(db));
-    db.call_as(
-        "watcher",
-        &[vec!["WATCH".into()], dataset::all_keys(), SKETCHES.map(String::from).into()].concat(),
-    )
-    .is("OK");
+    db.call_as("watcher", &[vec!["WATCH".into()], dataset::all_keys()].concat()).is("OK");
     assert!(abort(db).0.starts_with(b"-"));
     db.feed("watcher", b"MULTI\r\nEXEC\r\n").is("OK []");
     let shown: Vec<_> = commands

@@ -1,0 +1,212 @@
+//! Which commands are left out, and how the replies of the others may differ.
+//!
+//! A command that is not named here must give Redis's bytes. A container's name stands for its subcommands.
+
+use super::frame::Frame;
+use crate::command::{self, Command, Flags};
+use crate::engine::tests::generator::Words;
+use crate::glob;
+use crate::number::{parse_float, parse_int};
+
+/// Commands that are never sent, and why.
+const EXCLUDED: [(&str, &str); 9] = [
+    ("client|rollback script|stats script|kill function|kill", "Redis lacks them, or their option ROLLBACK"),
+    ("shutdown quit client|kill client|pause script|debug", "they end or hold up the test's connections"),
+    ("client|unblock", "ids differ; the test itself sends it to end each wait"),
+    ("monitor", "its lines carry microseconds and ports"),
+    ("debug", "it works on internals"),
+    ("config|set config|rewrite", "the test depends on its settings"),
+    ("save bgsave bgrewriteaof", "they go on in the background, and the replies depend on how far"),
+    ("pfselftest", "it takes Redis most of a second, and has no arguments"),
+    ("migrate replicaof slaveof failover sync psync replconf", "they involve another server"),
+];
+
+/// Commands that change how their connection answers, or could end it after AUTH.
+/// Each is followed by a few others, and then by RESET.
+const MODAL: &str = "multi exec select hello auth reset subscribe psubscribe ssubscribe unsubscribe \
+    punsubscribe sunsubscribe client|reply client|tracking acl|deluser";
+
+/// Commands that describe the server itself, or give its own encoding of something.
+const DESCRIPTIVE: &str = "hello info role time lastsave dump function|dump object|idletime object|encoding memory slowlog \
+    latency config|get module client|id client|info client|list command|count command|docs command|info \
+    command|list acl|cat acl|genpass acl|log";
+
+/// Commands that remove those expired keys that they happen to meet.
+const WANDERING: &str = "scan randomkey";
+
+fn is_among(names: &str, command: &Command) -> bool {
+    names.split(' ').any(|name| name == command.name || command.name.split('|').next() == Some(name))
+}
+
+pub fn is_excluded(command: &Command) -> bool {
+    EXCLUDED.iter().any(|(names, _)| is_among(names, command))
+}
+
+pub fn is_modal(command: &Command) -> bool {
+    is_among(MODAL, command)
+}
+
+pub fn resolve(words: &Words) -> Option<&'static Command> {
+    command::lookup(&words.iter().map(Vec::as_slice).collect::<Vec<_>>()).ok()
+}
+
+pub fn wanders(words: &Words) -> bool {
+    resolve(words).is_some_and(|command| is_among(WANDERING, command))
+}
+
+fn has(words: &Words, keyword: &str) -> bool {
+    words.iter().any(|word| word.eq_ignore_ascii_case(keyword.as_bytes()))
+}
+
+/// Whether only Redis's timers could end the wait of these words. The engine's do not run.
+pub fn waits_on_timer(words: &Words) -> bool {
+    has(words, "CLAIM")
+}
+
+/// Whether these words must not be sent, although their command may be.
+pub fn is_avoided(words: &Words) -> bool {
+    let Some(command) = resolve(words) else { return false };
+    let has_number = |test: fn(i64) -> bool| words.iter().filter_map(|word| parse_int(word)).any(test);
+    match command.name {
+        // Redis would draw until it runs out of memory.
+        "srandmember" | "hrandfield" | "zrandmember" => {
+            has_number(|count| (-i64::MAX..-9999).contains(&count))
+        }
+        // Redis may cut such an index down to one that exists.
+        "lset" => has_number(|index| i32::try_from(index).is_err()),
+        // Notifications are compared on a connection of their own.
+        "psubscribe" => words.iter().any(|pattern| glob::matches(pattern, b"__keyevent@0__:set")),
+        // The test's own connections are this user's.
+        "acl|setuser" => has(words, "default"),
+        // The servers number their clients differently.
+        "client|tracking" if has(words, "REDIRECT") => has_number(|id| (1..100).contains(&id)),
+        _ => is_excluded(command),
+    }
+}
+
+/// A read to be sent just before the commands that, in Redis, see what has expired but is not removed yet.
+pub fn preparation(words: &Words) -> Option<Words> {
+    match resolve(words)?.name {
+        "hexpire" | "hpexpire" | "hexpireat" | "hpexpireat" => {
+            Some([&[b"hmget".into()], &words[1..]].concat())
+        }
+        "memory|usage" => Some(vec![b"exists".into(), words[2].clone()]),
+        _ => None,
+    }
+}
+
+/// Whether the words may leave other data and notifications here than in Redis.
+pub fn parts_data(words: &Words, in_script: bool) -> bool {
+    resolve(words).is_some_and(|command| match command.name {
+        // These are in docs/compatibility.md.
+        "bitfield" => has(words, "FAIL"),
+        "pfcount" => in_script,
+        "msetex" => has(words, "EXAT") || has(words, "PXAT"),
+        // It reads other keys in the order of its elements.
+        "sort_ro" => has(words, "BY"),
+        _ => command.is(Flags::WRITE) && Leeway::of(words) >= Leeway::Choice,
+    })
+}
+
+/// How far two replies may differ. Errors must be equal in all cases but the last.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Leeway {
+    None,
+    /// Runs of this many elements come in any order.
+    Order(usize),
+    /// A page of a scan, which is in any order, and is compared only if it is the whole.
+    Page(usize),
+    /// A page whose scores may be spelled differently.
+    ScoredPage,
+    /// The type and the number of elements are equal.
+    Choice,
+    /// The type is equal.
+    Contents,
+    /// Redis promises nothing.
+    All,
+}
+
+impl Leeway {
+    pub fn of(words: &Words) -> Self {
+        let Some(command) = resolve(words) else { return Self::None };
+        let is_all = |family: &str| super::keys(words).iter().all(|key| key.starts_with(family.as_bytes()));
+        match command.name {
+            name if is_among(DESCRIPTIVE, command) || name.ends_with("|help") || name == "command" => {
+                Self::Contents
+            }
+            "keys"
+            | "smembers"
+            | "sinter"
+            | "sunion"
+            | "sdiff"
+            | "hkeys"
+            | "hvals"
+            | "function|list"
+            | "pubsub|channels"
+            | "pubsub|shardchannels" => Self::Order(1),
+            "hgetall" => Self::Order(2),
+            // Only Redis draws a picture, and reads arguments for it.
+            "lolwut" => Self::All,
+            "scan" if words[1] != b"0" => Self::Contents,
+            "sscan" | "hscan" | "zscan" if words[2] != b"0" => Self::Contents,
+            "scan" | "sscan" => Self::Page(1),
+            "zscan" => Self::ScoredPage,
+            "hscan" => Self::Page(if has(words, "NOVALUES") { 1 } else { 2 }),
+            "spop" | "srandmember" | "hrandfield" | "zrandmember" | "randomkey" => Self::Choice,
+            // Ties.
+            "sort" | "sort_ro" if has(words, "BY") => Self::Choice,
+            name if name.starts_with("geo") && has(words, "COUNT") && !is_all("geo:") => Self::Choice,
+            // A lexical range over unequal scores.
+            name if (name.starts_with('z') && name.contains("lex") || has(words, "BYLEX"))
+                && !is_all("lex:") =>
+            {
+                Self::All
+            }
+            _ => Self::None,
+        }
+    }
+
+    /// Takes out of two replies whatever may differ.
+    pub fn allow(self, mut both: [&mut Frame; 2]) {
+        let is_whole = both.iter().all(|page| page.items.first().is_some_and(|cursor| cursor.text == b"0"));
+        for frame in &mut both {
+            match self {
+                Self::All => **frame = Frame::default(),
+                _ if frame.is_error() => {}
+                Self::None => hide_internals(frame),
+                Self::Order(width) => frame.sort(width),
+                Self::Page(width) if is_whole => frame.items[1].sort(width),
+                Self::ScoredPage if is_whole => {
+                    for score in frame.items[1].items.iter_mut().skip(1).step_by(2) {
+                        score.text = parse_float(&score.text).expect("a score").to_string().into();
+                    }
+                    frame.items[1].sort(2);
+                }
+                Self::Choice if frame.kind == b':' => {}
+                Self::Choice => {
+                    (frame.text, frame.items) = (Vec::new(), vec![Frame::default(); frame.items.len()])
+                }
+                Self::Page(_) | Self::ScoredPage | Self::Contents => {
+                    (frame.text, frame.items) = Default::default()
+                }
+            }
+        }
+    }
+}
+
+/// XINFO STREAM counts the nodes of an index that is not a radix tree here.
+fn hide_internals(frame: &mut Frame) {
+    if let Some(at) = frame.items.iter().position(|item| item.text == b"radix-tree-nodes") {
+        frame.items[at + 1].text.clear();
+    }
+}
+
+/// A map that has been a Lua table has lost its order.
+pub fn sort_tables(frame: &mut Frame) {
+    frame.items.iter_mut().for_each(sort_tables);
+    match frame.kind {
+        b'%' => frame.sort(2),
+        b'~' => frame.sort(1),
+        _ => {}
+    }
+}
