@@ -78,13 +78,13 @@ impl<'a> Pattern<'a> {
         true
     }
 
-    fn value<'v>(self, element: &'v [u8], entry: Option<&'v Entry>) -> Option<&'v [u8]> {
+    fn value<'v>(self, element: &'v [u8], entry: Option<&'v Entry>, horizon: i64) -> Option<&'v [u8]> {
         match self {
             Self::Element => Some(element),
             Self::Nothing => None,
             Self::Lookup { field: None, .. } => Some(entry.filter(|entry| entry.is::<Str>())?.view::<Str>()),
             Self::Lookup { field: Some(field), .. } => {
-                entry.filter(|entry| entry.is::<Hash>())?.view::<Hash>().get(field)
+                entry.filter(|entry| entry.is::<Hash>())?.view::<Hash>().at(horizon).get(field)
             }
         }
     }
@@ -96,15 +96,14 @@ impl<'a> Pattern<'a> {
         {
             db.expire_fields(key, [field]);
         }
-        self.value(element, if self.spell(element, key) { db.entry(key) } else { None })
+        let horizon = db.horizon();
+        self.value(element, if self.spell(element, key) { db.entry(key) } else { None }, horizon)
     }
 
     /// As [`Self::read`], which must come first, for values that are held together.
     fn peek<'v>(self, db: &'v Keyspace, element: &'v [u8], key: &mut Vec<u8>) -> Option<&'v [u8]> {
-        self.value(
-            element,
-            if self.spell(element, key) { db.current().live(key, db.horizon()) } else { None },
-        )
+        let entry = if self.spell(element, key) { db.current().live(key, db.horizon()) } else { None };
+        self.value(element, entry, db.horizon())
     }
 }
 

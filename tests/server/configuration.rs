@@ -31,7 +31,7 @@ fn the_directives_of_stock_files_start_the_server() {
     let log = server.log();
     let line = log.lines().find(|line| line.contains("have no effect")).unwrap();
     assert!(
-        line.contains("disable-thp, ") && line.contains("replica-priority") && !line.contains("databases")
+        line.contains("disable-thp, ") && line.contains("replica-lazy-flush") && !line.contains("databases")
     );
     assert_eq!(server.connect().run::<Vec<String>>("CONFIG GET slave-lazy-flush")[1], "yes");
 }
