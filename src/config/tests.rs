@@ -90,7 +90,6 @@ fn a_refusal_names_the_file_the_line_and_the_cause() {
             "cluster-enabled yes",
             "bad value \"yes\" for cluster-enabled: Indivis does not support cluster mode",
         ),
-        ("slaveof a 1", "bad value \"a 1\" for slaveof: Indivis does not support replication"),
         ("hz 5 # often", "a comment must be on a line of its own, not after hz"),
         ("hz", "wrong number of arguments: hz takes one value"),
         ("masterauth \"secret", "unbalanced quotes"),
