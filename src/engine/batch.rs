@@ -102,7 +102,7 @@ impl Executor<'_> {
         self.collect_outbox();
 
         let (used, is_drained) = match self.cx.clients[batch.client].role {
-            Role::Primary if self.is_occupied() => (0, true),
+            Role::Primary if self.is_occupied() || self.cx.pause.writes_until != 0 => (0, true),
             role => self.run_input(&batch.input, batch.prepared.as_mut(), now + TURN, role == Role::Primary),
         };
         let is_drained =
