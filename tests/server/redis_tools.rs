@@ -56,3 +56,13 @@ fn redis_cli_surveys_the_keys() {
     assert!(run(&server, "redis-cli", "--memkeys", b"").contains("Biggest string found \"big\""));
     assert_eq!(run(&server, "redis-cli", "--latency -i 0.05", b"").split_whitespace().count(), 4);
 }
+
+#[test]
+#[ignore = "needs Node.js, and `npm ci` in tests/clients"]
+fn bullmq_runs_each_job_once() {
+    let (server, program) =
+        (Server::start(&[]), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/clients/jobs.js"));
+    assert!(
+        Command::new("node").args([program, &server.port.to_string(), "1500"]).status().unwrap().success()
+    );
+}
