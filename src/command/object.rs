@@ -3,6 +3,7 @@
 use super::prelude::*;
 use crate::collections::deque::End;
 use crate::collections::table::Item;
+use crate::keyspace::Unit;
 use crate::number::parse_int;
 use crate::resp::Reply;
 use crate::value::set::SetView;
@@ -18,13 +19,13 @@ const LISTPACK_LIST_BYTES: usize = 8192;
 pub fn commands() -> Vec<Command> {
     vec![
         Command::container("object").since("2.2.3").about("Tells about a key beside its value."),
-        Command::new("object|encoding @key", 3, |cx, args| answer(cx, args, |reply, entry| Ok(reply.bulk(encoding(entry)))))
+        Command::new("object|encoding @key", 3, |cx, args| answer(cx, args, |reply, entry, _| Ok(reply.bulk(encoding(entry)))))
             .flags(READONLY).key(2, RO).tips("nondeterministic_output").since("2.2.3").about("Names the encoding that Redis would use for the value."),
         Command::new("object|freq @key", 3, freq)
             .flags(READONLY).key(2, RO).tips("nondeterministic_output").since("4.0.0").about("Tells how often the key is used, under an LFU policy."),
         Command::new("object|idletime @key", 3, idletime)
             .flags(READONLY).key(2, RO).tips("nondeterministic_output").since("2.2.3").about("Gives the seconds since the key was last used."),
-        Command::new("object|refcount @key", 3, |cx, args| answer(cx, args, |reply, _| Ok(reply.int(1))))
+        Command::new("object|refcount @key", 3, |cx, args| answer(cx, args, |reply, _, _| Ok(reply.int(1))))
             .flags(READONLY).key(2, RO).tips("nondeterministic_output").since("2.2.3").about("Counts the keys that share the value, which is always one."),
         Command::help("object|help").since("6.2.0"),
     ]
@@ -39,33 +40,33 @@ const NO_IDLE_TIME: Error = Error::Fixed(
      between policies at runtime LRU and LFU data will take some time to adjust.",
 );
 
-fn answer(cx: &mut Context, args: Args, about: impl FnOnce(&mut Reply, &Entry) -> Outcome) -> Outcome {
+fn answer(cx: &mut Context, args: Args, about: impl FnOnce(&mut Reply, &Entry, &Unit) -> Outcome) -> Outcome {
     if cx.db.current().live(args[2], cx.db.horizon()).is_none() {
-        // This removes a key that has expired, and sends no `keymiss`.
-        cx.db.slot(args[2]);
+        // Unlike other readers, OBJECT sends no `keymiss`.
+        cx.db.expire_key(args[2]);
         cx.db.counters.misses += 1;
         return Ok(cx.reply.null());
     }
-    match cx.db.inspect(args[2]) {
-        Some(entry) => about(&mut cx.reply, entry),
-        None => Ok(cx.reply.null()),
-    }
+    let (entry, unit) = cx.db.inspect_use(args[2]).expect("the key is live");
+    about(&mut cx.reply, entry, unit)
 }
 
 fn freq(cx: &mut Context, args: Args) -> Outcome {
-    match cx.db.inspect_use(args[2]) {
-        Some(_) if !cx.config.eviction.policy.counts_uses() => Err(NO_FREQUENCY),
-        Some((entry, unit)) => Ok(cx.reply.int(unit.frequency(entry).into())),
-        None => Ok(cx.reply.null()),
-    }
+    let counts_uses = cx.config.eviction.policy.counts_uses();
+    answer(cx, args, |reply, entry, unit| {
+        if counts_uses { Ok(reply.int(unit.frequency(entry).into())) } else { Err(NO_FREQUENCY) }
+    })
 }
 
 fn idletime(cx: &mut Context, args: Args) -> Outcome {
-    match cx.db.inspect_use(args[2]) {
-        Some(_) if cx.config.eviction.policy.counts_uses() => Err(NO_IDLE_TIME),
-        Some((entry, unit)) => Ok(cx.reply.int(unit.idle_seconds(entry))),
-        None => Ok(cx.reply.null()),
-    }
+    let counts_uses = cx.config.eviction.policy.counts_uses();
+    answer(
+        cx,
+        args,
+        |reply, entry, unit| {
+            if counts_uses { Err(NO_IDLE_TIME) } else { Ok(reply.int(unit.idle_seconds(entry))) }
+        },
+    )
 }
 
 /// Clients expect Redis's names, so this is what Redis would call the same data. It reads no more of a

@@ -46,6 +46,13 @@ impl Keyspace {
         }
     }
 
+    /// Removes a key that a reader has found expired, if reads may remove anything.
+    pub fn expire_key(&mut self, key: &[u8]) {
+        if !self.unit.keeps_expired {
+            let _ = self.locate(self.selected, key);
+        }
+    }
+
     #[inline(never)]
     fn expire(&mut self, db: usize, key: &[u8], position: Position) -> Result<Position, Vacancy> {
         self.unit.preserve(&mut self.databases[db], position);

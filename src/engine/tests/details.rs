@@ -49,7 +49,8 @@ fn some_writers_report_a_missing_key_and_some_readers_do_not() {
     {
         assert_eq!(events(&mut db, line), "keymiss", "{line}");
     }
-    for line in ["DELEX k", "XDEL k 1", "OBJECT ENCODING k", "PFDEBUG ENCODING k"] {
+    let objects = ["OBJECT ENCODING k", "OBJECT FREQ k", "OBJECT IDLETIME k", "OBJECT REFCOUNT k"];
+    for line in ["DELEX k", "XDEL k 1", "PFDEBUG ENCODING k"].into_iter().chain(objects) {
         assert_eq!(events(&mut db, line), "", "{line}");
     }
 }
