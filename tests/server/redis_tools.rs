@@ -1,13 +1,13 @@
 //! Redis's own programs, pointed at the server. They must be on the PATH.
 
-use std::io::Write;
-use std::process::{Command, Stdio};
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Command, Stdio};
 
 use crate::support::Server;
 
-/// Runs a program against the server from the project's folder. It must succeed, and warn of nothing.
-pub fn run(server: &Server, program: &str, arguments: &str, input: &[u8]) -> String {
-    let mut child = Command::new(program)
+/// Starts a program against the server from the project's folder.
+fn start(server: &Server, program: &str, arguments: &str) -> Child {
+    Command::new(program)
         .args(["-h", "127.0.0.1", "-p", &server.port.to_string()])
         .args(arguments.split(' '))
         .current_dir(env!("CARGO_MANIFEST_DIR"))
@@ -15,7 +15,12 @@ pub fn run(server: &Server, program: &str, arguments: &str, input: &[u8]) -> Str
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()
-        .unwrap_or_else(|error| panic!("cannot run {program}: {error}"));
+        .unwrap_or_else(|error| panic!("cannot run {program}: {error}"))
+}
+
+/// Runs a program, which must succeed and warn of nothing.
+pub fn run(server: &Server, program: &str, arguments: &str, input: &[u8]) -> String {
+    let mut child = start(server, program, arguments);
     child.stdin.take().unwrap().write_all(input).unwrap();
     let output = child.wait_with_output().unwrap();
     assert_eq!((String::from_utf8_lossy(&output.stderr).as_ref(), output.status.code()), ("", Some(0)));
@@ -45,7 +50,7 @@ fn redis_benchmark_runs_its_default_tests() {
 #[test]
 #[ignore = "needs real Redis programs"]
 fn redis_cli_surveys_the_keys() {
-    let server = Server::start(&[]);
+    let server = Server::start(&["--maxmemory-policy", "allkeys-lfu", "--lfu-decay-time", "0"]);
     for line in ["SET small 1", "SETRANGE big 9999 x", "RPUSH list a b", "XADD stream * f v"] {
         server.connect().run::<()>(line);
     }
@@ -55,6 +60,18 @@ fn redis_cli_surveys_the_keys() {
     );
     assert!(run(&server, "redis-cli", "--memkeys", b"").contains("Biggest string found \"big\""));
     assert_eq!(run(&server, "redis-cli", "--latency -i 0.05", b"").split_whitespace().count(), 4);
+
+    run(&server, "redis-cli", "-r 500 GET small", b"");
+    let report = run(&server, "redis-cli", "--hotkeys", b"");
+    let hottest = report.lines().find(|line| line.starts_with("hot key found"));
+    assert!(hottest.is_some_and(|line| line.ends_with("\"small\"")), "{report}");
+
+    // It goes on for ever: two lines of headings, and then a line at each interval.
+    let mut watcher = start(&server, "redis-cli", "--stat -i 0.001");
+    let line = BufReader::new(watcher.stdout.take().unwrap()).lines().nth(2);
+    watcher.kill().unwrap();
+    watcher.wait().unwrap();
+    assert_eq!(line.unwrap().unwrap().split_whitespace().next(), Some("4"));
 }
 
 #[test]

@@ -146,6 +146,14 @@ fn a_refused_replacement_leaves_the_old_library() {
 }
 
 #[test]
+fn an_error_while_exec_runs_fills_only_its_own_place() {
+    TestEngine::new()
+        .feed("main", b"MULTI\r\nSET a x\r\nINCR a\r\nMSET b 1 c\r\nINCR b\r\nEXEC\r\nMGET a b\r\n")
+        .is("OK QUEUED QUEUED QUEUED QUEUED [OK -ERR value is not an integer or out of range \
+            -ERR wrong number of arguments for 'mset' command 1] [x 1]");
+}
+
+#[test]
 fn a_losing_set_nx_keeps_a_watch_and_a_script_that_rewrites_the_same_value_does_not() {
     let mut db = TestEngine::new();
     db.feed("main", b"SET k v\r\nSADD s m\r\nWATCH k s\r\n");

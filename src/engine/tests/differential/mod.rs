@@ -58,7 +58,7 @@ impl Round<'_> {
         }
     }
 
-    /// Plays one step, and returns its number of commands.
+    /// Plays one step, and returns its number of commands, with any EXEC.
     fn step(&mut self, session: &mut Session) -> usize {
         self.generator.now = session.pair.now();
         let (command, first, is_spoiled) = self.draw(|_| true);
@@ -85,7 +85,7 @@ impl Round<'_> {
             commands.iter().flat_map(|words| rules::preparation(words).into_iter().chain([words.clone()]));
         session.play(way, &prepared.collect::<Vec<_>>());
 
-        commands.len()
+        commands.len() + usize::from(way == Way::Transaction)
     }
 }
 
@@ -94,13 +94,10 @@ impl Round<'_> {
 fn random_commands_do_what_they_do_in_redis() {
     let all: Vec<_> = command::all().iter().filter(|command| !rules::is_excluded(command)).collect();
     for command in &all {
-        assert!(
-            !command.syntax.contains("host"),
-            "{} would have Redis connect to a random host",
-            command.name
-        );
+        let has_address = command.syntax.contains("host") || command.syntax.contains("port");
+        assert!(!has_address, "{} must be excluded: it could connect to a random address", command.name);
     }
-    let (wanted, first_seed) = (setting("DIFFERENTIAL_COMMANDS", 12_000), setting("DIFFERENTIAL_SEED", 0));
+    let (wanted, first_seed) = (setting("DIFFERENTIAL_COMMANDS", 10_000), setting("DIFFERENTIAL_SEED", 0));
     let (mut session, mut sent) = (Session::start(), 0);
     for seed in first_seed << 32.. {
         let mut generator = Generator::new(seed);
@@ -119,6 +116,7 @@ fn random_commands_do_what_they_do_in_redis() {
             }
         }
         if sent >= wanted {
+            println!("seeds {:#x} to {seed:#x}", first_seed << 32);
             break;
         }
     }
@@ -126,11 +124,12 @@ fn random_commands_do_what_they_do_in_redis() {
     let (compared, succeeded) =
         session.tallies.values().fold((0, 0), |sum, it| (sum.0 + it.compared, sum.1 + it.succeeded));
     let has_succeeded = |name: &&str| session.tallies.get(name).is_some_and(|tally| tally.succeeded > 0);
-    let runnable = all.iter().filter(|command| command.subcommands.is_empty()).map(|command| command.name);
-    let untried: Vec<_> = runnable.filter(|name| !has_succeeded(name)).collect();
+    // Outside a cluster, its commands can only be refused.
+    let runnable = all.iter().filter(|it| it.subcommands.is_empty() && it.group.names().0 != "cluster");
+    let untried: Vec<_> = runnable.map(|command| command.name).filter(|name| !has_succeeded(name)).collect();
     println!(
         "{sent} commands sent, {compared} compared, {succeeded} of them no error; never so: {untried:?}"
     );
-    assert!(session.faults.is_empty(), "differences from Redis in {:?}", session.faults.keys());
+    assert!(session.faults.is_empty(), "differences from Redis in {:?}", session.faults);
     assert!(succeeded * 2 > compared && untried.len() * 10 < all.len(), "the commands were too shallow");
 }

@@ -9,16 +9,15 @@ use crate::glob;
 use crate::number::{parse_float, parse_int};
 
 /// Commands that are never sent, and why.
-const EXCLUDED: [(&str, &str); 9] = [
-    ("client|rollback script|stats script|kill function|kill", "Redis lacks them, or their option ROLLBACK"),
+const EXCLUDED: [(&str, &str); 8] = [
+    ("client|rollback script|stats", "Redis lacks them"),
     ("shutdown quit client|kill client|pause script|debug", "they end or hold up the test's connections"),
-    ("client|unblock", "ids differ; the test itself sends it to end each wait"),
     ("monitor", "its lines carry microseconds and ports"),
     ("debug", "it works on internals"),
     ("config|set config|rewrite", "the test depends on its settings"),
     ("save bgsave bgrewriteaof", "they go on in the background, and the replies depend on how far"),
     ("pfselftest", "it takes Redis most of a second, and has no arguments"),
-    ("migrate replicaof slaveof failover sync psync replconf", "they involve another server"),
+    ("migrate replicaof slaveof failover sync psync replconf cluster|meet", "they involve another server"),
 ];
 
 /// Commands that change how their connection answers, or could end it after AUTH.
@@ -27,7 +26,7 @@ const MODAL: &str = "multi exec select hello auth reset subscribe psubscribe ssu
     punsubscribe sunsubscribe client|reply client|tracking acl|deluser";
 
 /// Commands that describe the server itself, or give its own encoding of something.
-const DESCRIPTIVE: &str = "hello info role time lastsave dump function|dump object|idletime object|encoding memory slowlog \
+const DESCRIPTIVE: &str = "hello info time lastsave dump function|dump object|idletime object|encoding memory slowlog \
     latency config|get module client|id client|info client|list command|count command|docs command|info \
     command|list acl|cat acl|genpass acl|log";
 
@@ -80,6 +79,9 @@ pub fn is_avoided(words: &Words) -> bool {
         "acl|setuser" => has(words, "default"),
         // The servers number their clients differently.
         "client|tracking" if has(words, "REDIRECT") => has_number(|id| (1..100).contains(&id)),
+        "client|unblock" => has_number(|id| (1..100).contains(&id)),
+        // Redis lacks their option ROLLBACK.
+        "script|kill" | "function|kill" => words.len() > 2,
         _ => is_excluded(command),
     }
 }
@@ -103,7 +105,7 @@ pub fn parts_data(words: &Words, in_script: bool) -> bool {
         "pfcount" => in_script,
         "msetex" => has(words, "EXAT") || has(words, "PXAT"),
         // It reads other keys in the order of its elements.
-        "sort_ro" => has(words, "BY"),
+        "sort" | "sort_ro" => has(words, "BY"),
         _ => command.is(Flags::WRITE) && Leeway::of(words) >= Leeway::Choice,
     })
 }
@@ -154,7 +156,8 @@ impl Leeway {
             "hscan" => Self::Page(if has(words, "NOVALUES") { 1 } else { 2 }),
             "spop" | "srandmember" | "hrandfield" | "zrandmember" | "randomkey" => Self::Choice,
             // Ties.
-            "sort" | "sort_ro" if has(words, "BY") => Self::Choice,
+            "sort" | "sort_ro" if has(words, "BY") && has(words, "LIMIT") => Self::Choice,
+            "sort" | "sort_ro" if has(words, "BY") => Self::Order(1),
             name if name.starts_with("geo") && has(words, "COUNT") && !is_all("geo:") => Self::Choice,
             // A lexical range over unequal scores.
             name if (name.starts_with('z') && name.contains("lex") || has(words, "BYLEX"))

@@ -50,8 +50,8 @@ pub struct Session {
     /// The commands of this round.
     history: Vec<Words>,
     pub tallies: BTreeMap<&'static str, Tally>,
-    /// The reports of differences, by command.
-    pub faults: BTreeMap<String, Vec<String>>,
+    /// How often each command has differed. The first few times are printed.
+    pub faults: BTreeMap<String, usize>,
 }
 
 impl Session {
@@ -112,6 +112,7 @@ impl Session {
         let mut replies = self.pair.exchange(if is_blocking { "waiter" } else { "main" }, &sent, is_blocking);
         let mut differences = Vec::new();
         if way == Way::Transaction {
+            self.tally("exec", &replies[sent.len() - 1]);
             differences.extend(spread_exec(&mut replies).map(|difference| (words("exec"), difference)));
         }
         let is_timely = !self.pair.has_ticked;
@@ -167,12 +168,16 @@ impl Session {
         }
     }
 
+    fn tally(&mut self, name: &'static str, replies: &Replies) {
+        let tally = self.tallies.entry(name).or_default();
+        tally.compared += 1;
+        tally.succeeded += usize::from(!replies.theirs.iter().any(Frame::is_error));
+    }
+
     fn compare(&mut self, command: &Words, mut replies: Replies, way: Way) -> Option<String> {
         let leeway = Leeway::of(command);
         if let Some(known) = rules::resolve(command) {
-            let tally = self.tallies.entry(known.name).or_default();
-            tally.compared += 1;
-            tally.succeeded += usize::from(!replies.theirs.iter().any(Frame::is_error));
+            self.tally(known.name, &replies);
         }
         for (ours, theirs) in replies.ours.iter_mut().zip(&mut replies.theirs) {
             leeway.allow([ours, theirs]);
@@ -229,8 +234,11 @@ impl Session {
             self.history.iter().filter(|command| command.iter().any(|word| involved.contains(word)));
         let earlier: Vec<_> = earlier.cloned().collect();
         let earlier = show(&earlier[earlier.len().saturating_sub(6)..]);
-        let report = format!("RESP{}: {report}\n   lately: {earlier}", self.protocol);
-        self.faults.entry(name.escape_ascii().to_string()).or_default().push(report);
+        let count = self.faults.entry(name.escape_ascii().to_string()).or_default();
+        *count += 1;
+        if *count <= 3 {
+            println!(" * RESP{}: {report}\n   lately: {earlier}", self.protocol);
+        }
     }
 
     /// Runs commands again until they fit in a millisecond.
@@ -325,16 +333,6 @@ impl Session {
                 (report.is_none() || !self.pair.has_ticked).then_some(report)
             })
             .unwrap_or(Some(format!("{} kept differing", key.escape_ascii())))
-    }
-}
-
-/// The differences are shown even if the test stops at a worse one.
-impl Drop for Session {
-    fn drop(&mut self) {
-        for (name, reports) in &self.faults {
-            println!("{name} differed {} times", reports.len());
-            reports.iter().take(2).for_each(|report| println!(" * {report}"));
-        }
     }
 }
 
