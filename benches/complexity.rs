@@ -18,6 +18,8 @@ const SIZES: [usize; 2] = [100_000, 1_000_000];
 /// The greatest ratios that pass. The next class of complexity would give 10 and 100.
 const MOST_FOR_QUICK: f64 = 5.0;
 const MOST_FOR_LINEAR: f64 = 45.0;
+/// Noise matters little to a batch that takes this long, so it is not repeated.
+const STEADY: Duration = Duration::from_millis(100);
 
 /// Rows are separated by commas, and the commands of a row, which leave the size as it was, by semicolons.
 /// In a command, `{i}` is the number of a random element and `{n}` is the size.
@@ -29,7 +31,7 @@ struct Family {
     linear: &'static str,
 }
 
-const FAMILIES: [Family; 10] = [
+const FAMILIES: [Family; 11] = [
     Family {
         name: "keys",
         fill: "SET k{i} v EX 9{i}00",
@@ -51,6 +53,12 @@ const FAMILIES: [Family; 10] = [
         quick: "SETBIT k {i} 1; SETBIT k {i} 0, GETBIT k {i}, BITFIELD k INCRBY u8 {i} 1 GET i13 {i}, \
             BITCOUNT k {i} {i}, BITPOS k 1 {i}",
         linear: "BITCOUNT k, BITOP XOR other k k, BITOP NOT other k",
+    },
+    Family {
+        name: "hyperloglogs",
+        fill: "PFADD k e{i}",
+        quick: "PFADD k new{i}, PFCOUNT k, PFCOUNT k other, PFMERGE other k",
+        linear: "DUMP k",
     },
     Family {
         name: "hashes",
@@ -135,7 +143,7 @@ fn lua(row: &str) -> String {
     row.split("; ").map(call).collect()
 }
 
-/// The least time that a row takes, in three batches of `repeats`. `request` gives its text for an element.
+/// The least time that a row takes, in up to three batches of `repeats`. `request` gives its text for an element.
 fn time(server: &Server, size: usize, repeats: usize, request: impl Fn(usize) -> String) -> Duration {
     const END: &[u8] = b"$7\r\nthe-end\r\n";
     let (mut socket, mut chunk) = (server.socket(), vec![0; 1 << 20]);
@@ -149,9 +157,10 @@ fn time(server: &Server, size: usize, repeats: usize, request: impl Fn(usize) ->
             tail.drain(..tail.len().saturating_sub(END.len()));
             tail.extend_from_slice(&chunk[len.saturating_sub(END.len())..len]);
         }
-        started.elapsed() / repeats as u32
+        started.elapsed()
     };
-    batch().min(batch()).min(batch())
+    let first = batch();
+    (if first > STEADY { first } else { first.min(batch()).min(batch()) }) / repeats as u32
 }
 
 /// For each row of a family, its times in the three ways.
