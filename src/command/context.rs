@@ -195,7 +195,7 @@ impl Context {
         let stats = &mut self.stats.commands[command.id];
         stats.calls += finished;
         let elapsed = self.clock.last() - call.started;
-        stats.nanoseconds += elapsed;
+        stats.nanoseconds += elapsed * finished;
         if self.config.latency_tracking && finished == 1 {
             stats.times.record(elapsed);
         }

@@ -134,10 +134,8 @@ fn scan(cx: &mut Context, args: Args) -> Outcome {
             }
         })
     });
-    // Opening an expired key removes it. People scan a database to that end.
-    for key in expired {
-        cx.db.slot(&key);
-    }
+    // People scan a database to this end.
+    expired.iter().for_each(|key| cx.db.expire_key(key));
     Ok(replied)
 }
 

@@ -49,7 +49,7 @@ enum Record {
     Deadline(usize, Option<i64>),
     Element(usize, Inverse),
     Kept(usize, OwningInverse),
-    /// The value came from the second key, in this other database.
+    /// The value came from the second key, in this other database, and had the stamp after it.
     MoveBack(usize, usize),
     Unflush(Box<Database>),
     Swap(usize),
@@ -223,9 +223,9 @@ impl Journal {
         self.records.push((db, Record::Kept(at, inverse)));
     }
 
-    pub(super) fn moved(&mut self, from: (usize, &[u8]), to: (usize, &[u8])) {
+    pub(super) fn moved(&mut self, from: (usize, &[u8]), to: (usize, &[u8]), stamp: u32) {
         if self.kept {
-            let at = self.push_strings(to.1, &[from.1]);
+            let at = self.push_strings(to.1, &[from.1, &stamp.to_ne_bytes()]);
             self.records.push((to.0, Record::MoveBack(at, from.0)));
             self.uncover();
         }
@@ -321,6 +321,7 @@ fn undo(record: Record, db: usize, databases: &mut [Database], arena: &[u8]) {
             let (key, mut operands) = keyed(at);
             let mut entry = database.remove(key).expect("later changes were undone");
             entry.rename(operands.bytes());
+            entry.set_stamp(u32::from_ne_bytes(operands.array()));
             databases[from].put(entry)
         }
         Record::Unflush(old) => return reclaim::database(std::mem::replace(database, *old)),

@@ -223,11 +223,11 @@ impl Keyspace {
         let old = target.entry().map(Entry::kind);
         target.vacate();
         let mut entry = self.slot_in(from.0, from.1).take();
-        let new = entry.kind();
+        let (new, stamp) = (entry.kind(), entry.stamp());
         entry.rename(to.1);
         entry.set_stamp(self.unit.first_stamp());
         self.databases[to.0].put(entry);
-        self.unit.journal.moved(from, to);
+        self.unit.journal.moved(from, to, stamp);
         self.unit.effects.push(to.0, to.1, Change::Notice, Event::NEW);
         self.unit.changed(from.0, from.1, events[0]);
         self.unit.changed(to.0, to.1, events[1]);

@@ -1,5 +1,7 @@
 //! Corners of Redis's behaviour, which [`super::differential`] checks at random where Redis is installed.
 
+use super::generator::Generator;
+use crate::command::{self, Command, Flags};
 use crate::engine::testing::TestEngine;
 
 fn listening() -> TestEngine {
@@ -119,4 +121,41 @@ fn a_consumer_that_waits_to_claim_is_served_once_an_entry_has_been_idle_for_long
     db.run_as("bob", "XREADGROUP GROUP g bob BLOCK 1500 CLAIM 9000 STREAMS s >").is_pending();
     pass(&mut db, 1400).is_pending();
     pass(&mut db, 101).is_null();
+}
+
+#[test]
+fn no_reader_removes_what_has_expired_while_writes_are_paused() {
+    let (mut db, mut generator) = (TestEngine::new(), Generator::new(0));
+    generator.fill(&mut db);
+    db.advance_ms(60_000);
+    db.run("CLIENT PAUSE 9000 WRITE").is("OK");
+    let removed = |db: &mut TestEngine| db.with(|cx| cx.db.counters.expired + cx.db.counters.expired_fields);
+    let before = removed(&mut db);
+    let reads = |it: &&Command| it.is(Flags::READONLY) && !it.is(Flags::BLOCKING) && !it.has_effects();
+    for command in command::all().iter().filter(reads) {
+        for _ in 0..20 {
+            assert!(!db.call(&generator.command(command)).0.is_empty(), "{} was held", command.name);
+        }
+        assert_eq!(removed(&mut db), before, "{}", command.name);
+    }
+}
+
+#[test]
+fn an_undone_rename_or_move_leaves_the_key_its_count_of_uses() {
+    let mut db = TestEngine::new();
+    db.run("CONFIG SET maxmemory-policy allkeys-lfu lfu-log-factor 0").is("OK");
+    db.feed("main", "INCR k\r\n".repeat(50).as_bytes());
+    for call in ["'RENAME', 'k', 'other'", "'MOVE', 'k', 1"] {
+        let script = format!("#!lua flags=rollback\nredis.call({call}) return {{err = 'NO way'}}");
+        db.call(&["EVAL", &script, "0"]).is_error("NO way");
+        assert!(db.run("OBJECT FREQ k").text().parse::<u8>().unwrap() > 50, "{call}");
+    }
+}
+
+#[test]
+fn a_command_that_still_waits_has_no_calls_and_no_time() {
+    let mut db = TestEngine::with_config(Default::default(), 5);
+    db.run_as("waiter", "BLPOP l 0").is_pending();
+    let id = command::all().iter().find(|command| command.name == "blpop").unwrap().id;
+    assert_eq!(db.with(move |cx| (cx.stats.commands[id].calls, cx.stats.commands[id].nanoseconds)), (0, 0));
 }
