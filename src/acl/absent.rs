@@ -6,7 +6,7 @@
 const CATEGORIES: &str = "array bloom cms cuckoo json search tdigest timeseries topk";
 
 const COMMANDS: &str = "\
-    asking cluster migrate readonly readwrite restore-asking sentinel trimslots \
+    asking cluster readonly readwrite sentinel trimslots \
     hotkeys module|load module|loadex module|unload xcfgset xidmprecord xnack \
     arcount ardel ardelrange arget argetrange argrep arinfo arinsert arlastitems arlen armget armset arnext arop \
     arring arscan arseek arset \

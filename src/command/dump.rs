@@ -13,6 +13,9 @@ pub fn commands() -> Vec<Command> {
         Command::new("restore @key #ttl serialized-value [REPLACE] [ABSTTL] [IDLETIME #seconds] [FREQ #frequency]", -4, restore)
             .flags(WRITE | DENYOOM).key(1, OW | UPDATE).categories("dangerous")
             .since("2.6.0").about("Stores the value in a payload from DUMP."),
+        Command::new("restore-asking @key #ttl serialized-value [REPLACE] [ABSTTL] [IDLETIME #seconds] [FREQ #frequency]", -4, restore)
+            .flags(WRITE | DENYOOM | ASKING).key(1, OW | UPDATE).categories("dangerous")
+            .since("3.0.0").about("RESTORE into a slot that is being imported, as MIGRATE sends it."),
     ]
 }
 

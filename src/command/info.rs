@@ -139,6 +139,7 @@ fn stats(cx: &Context, report: &mut Report) {
         report.field(format_args!("tracking_total_{what}"), count);
     }
     report.field("total_forks", 0);
+    report.field("migrate_cached_sockets", cx.couriers.idle_count());
     report.field("total_error_replies", stats.error_replies);
     report.field("client_query_buffer_limit_disconnections", stats.input_disconnections);
     report.field("client_output_buffer_limit_disconnections", stats.output_disconnections);

@@ -33,6 +33,7 @@ mod introspection;
 mod key;
 mod list;
 mod memory;
+mod migrate;
 mod object;
 mod observe;
 mod persistence;
@@ -50,6 +51,7 @@ mod zset;
 pub use args::Args;
 pub use context::Context;
 pub use error::{Error, JOURNAL_FULL, OUT_OF_MEMORY, Outcome, PRIMARY_DOWN};
+pub use migrate::Line;
 pub use row::{Action, Command, Flags};
 pub use scripting::ScriptRequest;
 pub use server::Control;
@@ -65,6 +67,7 @@ fn families() -> Vec<(Group, Vec<Command>)> {
         (Group::Set, set::commands()),
         (Group::SortedSet, zset::commands()),
         (Group::Generic, dump::commands()),
+        (Group::Generic, migrate::commands()),
         (Group::Stream, stream::commands()),
         (Group::Bitmap, bitmap::commands()),
         (Group::HyperLogLog, hyperloglog::commands()),

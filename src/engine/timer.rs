@@ -20,6 +20,7 @@ impl Executor<'_> {
         cx.clock.synchronize();
         cx.stats.sample(cx.clock.read());
         cx.stats.peak_memory = cx.stats.peak_memory.max(memory::used());
+        cx.couriers.close_idle(cx.clock.last());
         let period = Duration::from_micros(1_000_000 / cx.config.hz.clamp(1, 500));
         if self.is_occupied() {
             return period;

@@ -1,5 +1,6 @@
 //! One numbered database: its table, and totals that must follow every change to it.
 
+use super::slot_index::SlotIndex;
 use super::snapshot::Cursor;
 use crate::collections::table::{Item, Position, Table, Vacancy};
 use crate::value::Entry;
@@ -13,9 +14,25 @@ pub struct Database {
     hashes_with_deadlines: usize,
     /// Present while a snapshot has entries left to capture here.
     pub(super) cursor: Option<Cursor>,
+    /// Present in cluster mode.
+    pub(super) slots: Option<SlotIndex>,
 }
 
 impl Database {
+    /// A database with no keys, and with an index of slots if this has one.
+    pub(super) fn emptied(&self) -> Self {
+        Self { slots: self.slots.as_ref().map(|_| SlotIndex::new()), ..Self::default() }
+    }
+
+    /// Keys that have expired count until they are removed.
+    pub fn count_in_slot(&self, slot: u16) -> usize {
+        self.slots.as_ref().map_or(0, |index| index.count(slot))
+    }
+
+    pub fn keys_in_slot(&self, slot: u16) -> impl Iterator<Item = &[u8]> {
+        self.slots.iter().flat_map(move |index| index.keys(&self.table, slot))
+    }
+
     pub fn table(&self) -> &Table<Entry> {
         &self.table
     }
@@ -74,6 +91,9 @@ impl Database {
         entry.set_captured(self.is_ahead_of_cursor(&entry));
         self.account(None, entry.deadline());
         self.account_fields(false, entry.has_field_deadlines());
+        if let Some(index) = &mut self.slots {
+            index.add(&self.table, entry.key());
+        }
         self.table.insert(vacancy, entry)
     }
 
@@ -89,6 +109,9 @@ impl Database {
     pub(super) fn remove_at(&mut self, position: Position) -> Entry {
         self.account(self.table[position].deadline(), None);
         self.account_fields(self.table[position].has_field_deadlines(), false);
+        if let Some(index) = &mut self.slots {
+            index.remove(&self.table, self.table[position].key());
+        }
         self.table.remove_at(position)
     }
 

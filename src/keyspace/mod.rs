@@ -19,6 +19,7 @@ mod pressure;
 pub mod reclaim;
 mod set;
 mod slot;
+mod slot_index;
 mod snapshot;
 pub mod stream;
 mod string;
@@ -33,6 +34,7 @@ pub use effects::{Change, Class, Effect, Event};
 pub use log::Log;
 pub use pressure::{Budget, Excess};
 pub use slot::Slot;
+pub use slot_index::{SLOTS, hash_tag, key_slot};
 pub use snapshot::Sink;
 pub use unit::{Savepoint, Unit};
 pub use usage::Usage;
@@ -88,9 +90,15 @@ impl Keyspace {
     /// An empty keyspace that stamps keys as this one does now.
     pub fn like(other: &Self) -> Self {
         let mut new = Self::new(other.databases.len());
+        new.databases[0] = other.databases[0].emptied();
         new.unit.usage = other.unit.usage;
         new.unit.begin(other.unit.now_us());
         new
+    }
+
+    /// Has the first database, which must be empty, know the keys of each hash slot from now on.
+    pub fn index_slots(&mut self) {
+        self.databases[0].slots = Some(slot_index::SlotIndex::new());
     }
 
     /// The unit's clock, in milliseconds of Unix time.
@@ -249,7 +257,8 @@ impl Keyspace {
         self.unit.changes += self.databases[db].len().max(1) as u64;
         self.unit.effects.push_whole(Effect::Flushed(db));
         if self.databases[db].len() > 0 {
-            self.unit.journal.flushed(db, std::mem::take(&mut self.databases[db]));
+            let empty = self.databases[db].emptied();
+            self.unit.journal.flushed(db, std::mem::replace(&mut self.databases[db], empty));
         }
     }
 
