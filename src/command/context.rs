@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::migrate::Couriers;
 use super::scripting::Scripting;
 use super::{Action, Args, Command, Error, Flags, Outcome};
 use crate::acl::Acl;
@@ -37,6 +38,7 @@ pub struct Context {
     pub scripting: Scripting,
     pub persistence: Persistence,
     pub replication: Replication,
+    pub couriers: Couriers,
     pub config: Config,
     /// Has the listeners follow a change from the first settings to the second, or says why they cannot.
     pub front_end: Option<Box<Reconfigure>>,
@@ -82,6 +84,7 @@ impl Context {
             scripting: Scripting::default(),
             persistence: Persistence::default(),
             replication: Replication::default(),
+            couriers: Couriers::default(),
             config,
             front_end: None,
             stats: Stats::new(super::all().len()),

@@ -4,6 +4,7 @@
 mod arrival;
 mod buffers;
 mod connection;
+mod courier;
 mod dial;
 mod gate;
 mod link;
@@ -87,6 +88,7 @@ async fn run(mut config: Config) -> Result<(), String> {
     let mut engine =
         Engine::new(config, Clock::system()).map_err(|error| format!("cannot start the engine: {error}"))?;
     engine.with(|cx| cx.start_access_control())?;
+    engine.with(|cx| cx.couriers.dial = Some(courier::dial));
     let for_engine = listeners.clone();
     engine.with(|cx| cx.front_end = Some(Box::new(move |old, new| for_engine.borrow_mut().change(old, new))));
     let server = Rc::new(Server {

@@ -16,6 +16,7 @@ mod limits;
 mod metadata;
 mod metrics;
 mod migration;
+mod moving_keys;
 mod payloads;
 mod protocol;
 mod redis_tools;

@@ -17,7 +17,7 @@ use tokio_rustls::rustls::{ServerConfig, SupportedProtocolVersion, version};
 use tokio_rustls::server::TlsStream;
 use x509_cert::der::Decode;
 
-pub use client::connect;
+pub use client::{connect, connector};
 
 use crate::config::network::{Demand, Network};
 
