@@ -89,11 +89,15 @@ impl Context {
         !self.scripting.is_running && !self.client().session.transaction.open
     }
 
-    /// Ends a client's wait with this reply.
+    /// Ends a client's wait with this reply, and with it what CLIENT REPLY SKIP and CLIENT CACHING asked.
     pub fn release(&mut self, ticket: Ticket, reply: &[u8]) {
         let client = &mut self.clients[self.waiters.remove(ticket).client];
         client.phase = Phase::Open;
-        client.deliver(if client.session.replies == Replies::Off { b"" } else { reply });
+        client.deliver(if client.session.replies == Replies::On { reply } else { b"" });
+        if client.session.replies == Replies::SkipThis {
+            client.session.replies = Replies::On;
+        }
+        client.tracker.iter_mut().for_each(|tracker| tracker.has_exception = false);
     }
 
     /// Ends a wait whose command will not run again, and counts that command.
@@ -149,5 +153,42 @@ impl Context {
     pub fn cut_connection(&mut self, handle: Handle) {
         self.end_connection(handle);
         self.clients[handle].phase = Phase::Killed;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::engine::testing::TestEngine;
+
+    #[test]
+    fn a_skipped_reply_stays_skipped_however_its_wait_ends() {
+        for ending in ["RPUSH l v", "PING"] {
+            let mut db = TestEngine::new();
+            db.feed("waiter", b"CLIENT REPLY SKIP\r\nBLPOP l 1\r\nECHO next\r\n").is_pending();
+            db.run(ending);
+            db.advance_ms(1001);
+            db.tick();
+            db.receive("waiter").is("next");
+        }
+    }
+
+    #[test]
+    fn opting_in_covers_a_command_to_the_end_of_its_wait() {
+        let mut db = TestEngine::new();
+        db.feed("reader", b"HELLO 3\r\nCLIENT TRACKING ON OPTIN\r\nCLIENT CACHING YES\r\n");
+        db.run_as("reader", "XREAD BLOCK 0 STREAMS s $").is_pending();
+        db.run("XADD s 1 f v").is("1-0");
+        db.receive("reader").is("[invalidate [s]] {s [[1-0 [f v]]]}");
+        db.run_as("reader", "GET k").is_null();
+        db.feed("main", b"SET k v\r\nXADD s 2 f v\r\n").is("OK 2-0");
+        db.receive("reader").is("[invalidate [s]]");
+    }
+
+    #[test]
+    fn no_touch_holds_for_a_command_that_has_waited() {
+        let mut db = TestEngine::new();
+        db.run("CONFIG SET maxmemory-policy allkeys-lfu lfu-log-factor 0").is("OK");
+        db.feed("reader", b"CLIENT NO-TOUCH ON\r\nBLPOP l 0\r\n").is("OK");
+        db.feed("main", b"RPUSH l a b\r\nOBJECT FREQ l\r\n").is("2 5");
     }
 }

@@ -98,6 +98,10 @@ impl Executor<'_> {
     #[inline(never)]
     fn end_exceptions(&mut self, command: Option<&Command>, reply_start: usize) {
         let client = &mut self.cx.clients[self.cx.caller];
+        if let Phase::Waiting(_) = client.phase {
+            // The command has not ended yet.
+            return;
+        }
         // What a replica is sent is counted in bytes, so it gets no replies.
         if client.session.replies != Replies::On
             && (!command.is_some_and(changes_subscriptions) || client.role == Role::Replica)

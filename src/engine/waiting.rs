@@ -52,6 +52,9 @@ impl Executor<'_> {
         let interrupted = self.switch_caller((client, db, reply));
 
         self.begin_unit();
+        if self.cx.client().session.no_touch {
+            self.cx.db.unit.leave_access_times();
+        }
         let admitted =
             self.readmit(command, Args(&args)).inspect_err(|it| self.cx.count_rejection(Some(command), it));
         if let Err(error) = admitted.and_then(|()| self.perform(command, Args(&args))) {
