@@ -26,7 +26,7 @@ const MODAL: &str = "multi exec select hello auth reset subscribe psubscribe ssu
     punsubscribe sunsubscribe client|reply client|tracking acl|deluser";
 
 /// Commands that describe the server itself, or give its own encoding of something.
-const DESCRIPTIVE: &str = "hello info time lastsave dump function|dump object|idletime object|encoding memory slowlog \
+const DESCRIPTIVE: &str = "hello info role time lastsave dump function|dump object|idletime object|encoding memory slowlog \
     latency config|get module client|id client|info client|list command|count command|docs command|info \
     command|list acl|cat acl|genpass acl|log";
 
@@ -80,6 +80,8 @@ pub fn is_avoided(words: &Words) -> bool {
         // The servers number their clients differently.
         "client|tracking" if has(words, "REDIRECT") => has_number(|id| (1..100).contains(&id)),
         "client|unblock" => has_number(|id| (1..100).contains(&id)),
+        // Redis quotes the word with its line break, which breaks the protocol.
+        "function|list" => has(words, "a\r\nb"),
         // Redis lacks their option ROLLBACK.
         "script|kill" | "function|kill" => words.len() > 2,
         _ => is_excluded(command),
@@ -103,6 +105,7 @@ pub fn parts_data(words: &Words, in_script: bool) -> bool {
         // These are in docs/compatibility.md.
         "bitfield" => has(words, "FAIL"),
         "pfcount" => in_script,
+        "restore" | "restore-asking" => parse_int(&words[2]).is_some_and(|ttl| ttl > i64::MAX / 2),
         "msetex" => has(words, "EXAT") || has(words, "PXAT"),
         // It reads other keys in the order of its elements.
         "sort" | "sort_ro" => has(words, "BY"),
