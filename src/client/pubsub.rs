@@ -96,6 +96,9 @@ impl PubSub {
             names[name].swap_remove(&client);
             if names[name].is_empty() {
                 names.swap_remove(name);
+                if names.capacity() > 8 * names.len().max(128) {
+                    names.shrink_to_fit();
+                }
             }
         }
     }

@@ -189,6 +189,9 @@ impl Waiters {
                 lines.remove(&key[..]);
             }
         }
+        if lines.capacity() > 8 * lines.len().max(128) {
+            lines.shrink_to_fit();
+        }
         waiter
     }
 

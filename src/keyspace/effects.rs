@@ -147,11 +147,13 @@ impl Effects {
     pub(super) fn truncate(&mut self, (effects, keys): (usize, usize)) {
         self.list.truncate(effects);
         self.keys.truncate(keys);
+        if effects == 0 {
+            self.list.shrink_to(1 << 12);
+            self.keys.shrink_to(1 << 18);
+        }
     }
 
     pub fn clear(&mut self) {
         self.truncate((0, 0));
-        self.list.shrink_to(1 << 12);
-        self.keys.shrink_to(1 << 18);
     }
 }

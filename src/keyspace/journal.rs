@@ -256,6 +256,9 @@ impl Journal {
         }
         self.arena.truncate(mark.arena);
         (self.owned, self.measured) = (mark.owned, (0, 0));
+        if self.records.is_empty() {
+            self.clear();
+        }
     }
 
     /// Makes the changes so far final, and stops recording.

@@ -62,4 +62,8 @@ fn restore(large: &mut Large, mut operands: Operands) {
     string.truncate(usize::from_ne_bytes(operands.array()));
     let (offset, old) = (usize::from_ne_bytes(operands.array()), operands.bytes());
     string[offset..][..old.len()].copy_from_slice(old);
+    // The eighth that an append spares is kept, or each undone one would copy the string.
+    if string.capacity() > string.len() + string.len() / 4 {
+        string.shrink_to(string.len() + string.len() / 8);
+    }
 }

@@ -159,3 +159,43 @@ fn a_command_that_still_waits_has_no_calls_and_no_time() {
     let id = command::all().iter().find(|command| command.name == "blpop").unwrap().id;
     assert_eq!(db.with(move |cx| (cx.stats.commands[id].calls, cx.stats.commands[id].nanoseconds)), (0, 0));
 }
+
+/// By how many bytes the server has grown once `work` is done.
+fn growth(db: &mut TestEngine, work: impl FnOnce(&mut TestEngine)) -> usize {
+    let used = |db: &mut TestEngine| {
+        db.run("EVAL collectgarbage() 0").is_null();
+        crate::memory::used()
+    };
+    let before = used(db);
+    work(db);
+    used(db).saturating_sub(before)
+}
+
+#[test]
+fn an_undone_unit_gives_its_memory_back() {
+    let mut db = listening();
+    db.run("CONFIG SET stream-node-max-bytes 0").is("OK");
+    db.feed("main", b"SETRANGE string 5000 x\r\nXADD stream 1 f v\r\nHSET hash f v\r\n").is("5001 1-0 1");
+    for writes in [
+        "redis.call('SETRANGE', 'string', 4e6, 'x')",
+        "redis.call('XADD', 'stream', '*', 'f', ('x'):rep(4e6))",
+        "for i = 1, 1000 do redis.call('HSET', 'hash', 'f', ('x'):rep(4000)) end",
+        "redis.call('PUBLISH', '__keyspace@0__:k', ('x'):rep(4e6))",
+    ] {
+        let script = format!("#!lua flags=rollback\n{writes} return {{err = 'NO way'}}");
+        let kept = growth(&mut db, |db| db.call(&["EVAL", &script, "0"]).is_error("NO way"));
+        assert!(kept < 1 << 20, "{kept} bytes after {writes}");
+    }
+}
+
+#[test]
+fn a_client_that_waited_or_listened_on_many_names_leaves_no_memory_behind() {
+    let names: Vec<_> = (0..30_000).map(|number| number.to_string()).collect();
+    for command in ["BLPOP", "SUBSCRIBE"] {
+        let kept = growth(&mut TestEngine::new(), |db| {
+            db.call_as("other", &[&[command.into()], &*names].concat());
+            db.disconnect("other");
+        });
+        assert!(kept < 1 << 20, "{kept} bytes after {command}");
+    }
+}

@@ -148,6 +148,9 @@ impl Node {
     /// Takes back the latest [`Self::push`], given the size and fill before it.
     pub(super) fn pop(&mut self, size: usize, fill: Fill) {
         self.bytes.truncate(size);
+        if self.bytes.capacity() > 4 * size.max(4096) {
+            self.seal();
+        }
         self.fill = fill;
         self.live -= 1;
     }
