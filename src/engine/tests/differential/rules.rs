@@ -200,6 +200,21 @@ impl Leeway {
     }
 }
 
+/// In a field's last millisecond, Redis gives its time in a large hash but calls it missing in a small one.
+pub fn allow_last_moment(words: &Words, now: i64, ours: &Frame, theirs: &mut Frame) {
+    let last_moment = match resolve(words).map(|command| command.name) {
+        Some("httl" | "hpttl") => 0,
+        Some("hexpiretime") => (now + 999) / 1000,
+        Some("hpexpiretime") => now,
+        _ => return,
+    };
+    for (ours, theirs) in ours.items.iter().zip(&mut theirs.items) {
+        if (ours.int(), theirs.int()) == (Some(last_moment), Some(-2)) {
+            theirs.clone_from(ours);
+        }
+    }
+}
+
 /// XINFO STREAM counts the nodes of an index that is not a radix tree here.
 fn hide_internals(frame: &mut Frame) {
     if let Some(at) = frame.items.iter().position(|item| item.text == b"radix-tree-nodes") {

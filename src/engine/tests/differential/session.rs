@@ -181,6 +181,7 @@ impl Session {
         }
         for (ours, theirs) in replies.ours.iter_mut().zip(&mut replies.theirs) {
             leeway.allow([ours, theirs]);
+            rules::allow_last_moment(command, self.pair.now(), ours, theirs);
             if matches!(way, Way::Script(_)) {
                 [ours, theirs].into_iter().for_each(rules::sort_tables);
             }
@@ -264,21 +265,31 @@ impl Session {
     fn copy(&mut self, key: &[u8]) {
         let about = |command: &str| vec![command.into(), key.to_vec()];
         for select in DATABASES {
-            let found =
-                self.pair.exchange("keeper", &[words(select), about("PEXPIRETIME"), about("DUMP")], false);
-            let (deadline, value) = (found[1].theirs[0].int().unwrap(), &found[2].theirs[0]);
-            let mut commands = vec![about("DEL")];
-            if value.kind == b'$' {
-                let rest = vec![deadline.max(0).to_string().into(), value.text.clone(), b"ABSTTL".into()];
-                commands.push([about("RESTORE"), rest].concat());
-            }
-            if let Some(Replies { ours, theirs }) =
-                self.at_one_time(&commands).get(1).filter(|it| it.ours != it.theirs)
-            {
-                self.note(b"restore", &Frame::difference(ours, theirs), &[key.into()].into());
+            let questions = [words(select), about("TYPE"), about("PEXPIRETIME"), about("DUMP")];
+            let found = self.pair.exchange("keeper", &questions, false);
+            let [_, kind, deadline, value] = std::array::from_fn(|at| &found[at].theirs[0]);
+            self.restore(key, deadline, value);
+            if kind.text == b"stream" {
+                // Loading drops deleted entries here. In Redis they would still count where `~` trims.
+                let value = self.pair.ask("keeper", about("DUMP")).0;
+                self.restore(key, deadline, &value);
             }
         }
         self.events();
+    }
+
+    fn restore(&mut self, key: &[u8], deadline: &Frame, value: &Frame) {
+        let mut commands = vec![vec![b"DEL".into(), key.into()]];
+        if value.kind == b'$' {
+            let deadline = deadline.int().unwrap().max(0).to_string();
+            commands
+                .push([b"RESTORE", key, deadline.as_bytes(), &value.text, b"ABSTTL"].map(Vec::from).into());
+        }
+        if let Some(Replies { ours, theirs }) =
+            self.at_one_time(&commands).get(1).filter(|it| it.ours != it.theirs)
+        {
+            self.note(b"restore", &Frame::difference(ours, theirs), &[key.into()].into());
+        }
     }
 
     /// Compares every key's type, deadline and contents.
@@ -326,6 +337,7 @@ impl Session {
                 let report =
                     questions.iter().zip(replies).find_map(|(question, Replies { mut ours, mut theirs })| {
                         Leeway::of(question).allow([&mut ours[0], &mut theirs[0]]);
+                        rules::allow_last_moment(question, self.pair.now(), &ours[0], &mut theirs[0]);
                         let question = show(std::slice::from_ref(question));
                         (ours != theirs)
                             .then(|| format!("{question}\n   {}", Frame::difference(&ours, &theirs)))
