@@ -6,6 +6,7 @@ mod acl;
 mod cli;
 mod client;
 mod clock;
+mod cluster;
 mod collections;
 mod command;
 mod config;

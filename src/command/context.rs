@@ -1,5 +1,7 @@
 //! Everything that a handler can reach, and the bookkeeping around each call of one.
 
+mod cluster;
+
 use std::collections::BTreeSet;
 
 use super::migrate::Couriers;
@@ -8,6 +10,7 @@ use super::{Action, Args, Command, Error, Flags, Outcome};
 use crate::acl::Acl;
 use crate::client::{Client, Clients, Handle, Pause, Phase, PubSub, Role, Tracking, Wait, Waiters, Watches};
 use crate::clock::Clock;
+use crate::cluster::Member;
 use crate::config::{Config, Exposure, RollbackScope};
 use crate::keyspace::Keyspace;
 use crate::persist::Persistence;
@@ -38,6 +41,8 @@ pub struct Context {
     pub scripting: Scripting,
     pub persistence: Persistence,
     pub replication: Replication,
+    /// Present in cluster mode.
+    pub cluster: Option<Box<Member>>,
     pub couriers: Couriers,
     pub config: Config,
     /// Has the listeners follow a change from the first settings to the second, or says why they cannot.
@@ -63,7 +68,10 @@ pub struct Call {
 }
 
 impl Context {
-    pub fn new(config: Config, clock: Clock) -> Self {
+    pub fn new(mut config: Config, clock: Clock) -> Self {
+        if config.cluster.enabled {
+            config.databases = 1;
+        }
         let mut cx = Self {
             db: Keyspace::new(config.databases),
             reply: Reply::default(),
@@ -84,6 +92,7 @@ impl Context {
             scripting: Scripting::default(),
             persistence: Persistence::default(),
             replication: Replication::default(),
+            cluster: None,
             couriers: Couriers::default(),
             config,
             front_end: None,
@@ -92,6 +101,9 @@ impl Context {
             run_id: std::iter::repeat_with(|| fastrand::digit(16)).take(40).collect(),
             stopping: false,
         };
+        if cx.config.cluster.enabled {
+            cx.db.index_slots();
+        }
         cx.apply_config();
         cx
     }
@@ -110,6 +122,7 @@ impl Context {
         self.persistence.ring();
         self.apply_access_config();
         self.apply_memory_config();
+        self.cluster.iter_mut().for_each(|member| member.follow_settings(&self.config));
         for (_, client) in &mut self.clients {
             client.renew_output_limit(&self.config);
         }
@@ -125,6 +138,7 @@ impl Context {
         self.stats = Stats::new(self.stats.commands.len());
         self.db.counters = Default::default();
         self.replication.counters = Default::default();
+        self.cluster.iter_mut().for_each(|member| member.reset_stats());
         self.scripting.census.evicted_scripts = 0;
         crate::keyspace::reclaim::FREED.store(0, std::sync::atomic::Ordering::Relaxed);
     }

@@ -86,10 +86,13 @@ fn unsubscribe(cx: &mut Context, args: Args, space: Space) -> Outcome {
 
 fn publish(cx: &mut Context, args: Args, space: Space) -> Outcome {
     let audience = cx.pubsub.audience(space, args[1]);
-    if audience > 0 {
+    if audience > 0 || cx.cluster.is_some() {
         cx.db.unit.effects.publish(space == Space::Shards, args[1], args[2]);
     }
-    cx.db.unit.log.replicas.offer(cx.db.selected, &args);
+    // In a cluster, the replicas get it over the bus.
+    if cx.cluster.is_none() {
+        cx.db.unit.log.replicas.offer(cx.db.selected, &args);
+    }
     Ok(cx.reply.count(audience))
 }
 

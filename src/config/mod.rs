@@ -11,7 +11,7 @@ mod syntax;
 mod tests;
 
 pub use events::Class;
-pub use settings::{Config, SETTINGS, access, eviction, network, process};
+pub use settings::{Config, SETTINGS, access, cluster, eviction, network, process};
 pub use syntax::{Exposure, Fsync, LogLevel, RollbackScope};
 
 /// When a setting may be changed.

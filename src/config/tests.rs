@@ -87,8 +87,8 @@ fn a_refusal_names_the_file_the_line_and_the_cause() {
     for (line, cause) in [
         ("loadmodule /a.so", "Indivis does not support modules, so remove loadmodule"),
         (
-            "cluster-enabled yes",
-            "bad value \"yes\" for cluster-enabled: Indivis does not support cluster mode",
+            "cluster-databases 2",
+            "bad value \"2\" for cluster-databases: Indivis does not support several databases in a cluster",
         ),
         ("hz 5 # often", "a comment must be on a line of its own, not after hz"),
         ("hz", "wrong number of arguments: hz takes one value"),

@@ -7,6 +7,7 @@
 
 mod admission;
 mod batch;
+mod clustering;
 mod control;
 mod debugger;
 mod disk;
@@ -223,7 +224,7 @@ impl Executor<'_> {
                 Response::Alarmed(self.sound_alarms())
             }
             Request::Disk => Response::Disk(self.tend_disk(), self.cx.persistence.release(&self.cx.config)),
-            Request::Load => Response::Loaded(self.load()),
+            Request::Load => Response::Loaded(self.start_up()),
             Request::Visit(visit) => {
                 visit(self);
                 Response::Visited

@@ -3,6 +3,7 @@
 
 mod arrival;
 mod buffers;
+mod bus;
 mod connection;
 mod courier;
 mod dial;
@@ -85,12 +86,18 @@ async fn run(mut config: Config) -> Result<(), String> {
     watch(SignalKind::hangup()).map(drop)?;
     let (listeners, _socket_file) = listener::Listeners::open(&mut config.network)?;
     let (listeners, io_threads) = (Rc::new(RefCell::new(listeners)), config.network.io_threads);
+    let bus = config.cluster.enabled.then(|| bus::Listener::open(&config)).transpose()?;
+    let bus = bus.map(|listener| Rc::new(RefCell::new(listener)));
     let mut engine =
         Engine::new(config, Clock::system()).map_err(|error| format!("cannot start the engine: {error}"))?;
     engine.with(|cx| cx.start_access_control())?;
     engine.with(|cx| cx.couriers.dial = Some(courier::dial));
-    let for_engine = listeners.clone();
-    engine.with(|cx| cx.front_end = Some(Box::new(move |old, new| for_engine.borrow_mut().change(old, new))));
+    let (for_clients, for_nodes) = (listeners.clone(), bus.clone());
+    let change = move |old: &Config, new: &Config| {
+        let others = || for_clients.borrow_mut().change(old, new);
+        for_nodes.as_ref().map_or_else(others, |bus| bus.borrow_mut().change(old, new, others))
+    };
+    engine.with(|cx| cx.front_end = Some(Box::new(change)));
     let server = Rc::new(Server {
         engine: RefCell::new(engine),
         buffers: Default::default(),
@@ -103,6 +110,7 @@ async fn run(mut config: Config) -> Result<(), String> {
     let workers = (io_threads > 1).then(|| workers::Workers::start(&server, io_threads)).transpose();
     let workers = workers.map_err(|error| format!("cannot start the network threads: {error}"))?;
     spawn_local(listener::accept(server.clone(), listeners, workers));
+    bus.into_iter().for_each(|listener| drop(spawn_local(bus::run(server.clone(), listener))));
     metrics::start(&server)?;
     server.engine.borrow_mut().with(|cx| crate::service::listening(&cx.config));
     let cause = loop {

@@ -46,7 +46,7 @@ macro_rules! settings {
 }
 
 pub mod access;
-mod cluster;
+pub mod cluster;
 pub mod eviction;
 mod inert;
 mod lacking;
