@@ -59,6 +59,7 @@ impl Context {
                     are_caches_empty = false;
                 }
                 Effect::Published { is_shard, channel, message } => {
+                    self.cluster.iter_mut().for_each(|member| member.spread(is_shard, channel, message));
                     pubsub.publish(
                         clients,
                         if is_shard { Space::Shards } else { Space::Channels },
