@@ -155,14 +155,13 @@ impl Writer<'_, Stream> {
         (before - self.view().len(), reached)
     }
 
-    /// Deals with the groups' references to an id. Returns whether its entry may go. Quiet.
+    /// Deals with the groups' references to an id. Returns whether its entry may go. Quiet, and logged.
     pub fn release(&mut self, id: Id, references: References) -> bool {
         if references == References::Delete {
-            self.quietly(|stream, mut undo| {
-                for (name, group) in &mut stream.groups {
-                    group.acknowledge(id).inspect(|old| log_pending(&mut undo, name, id, old));
-                }
-            });
+            let holders = self.view().groups.iter().filter(|(_, group)| group.pending().contains_key(&id));
+            for name in holders.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+                self.acknowledge_and_log(&name, id);
+            }
         }
         references != References::Await || !self.view().is_awaited(id)
     }
@@ -219,6 +218,24 @@ impl Writer<'_, Stream> {
             Some(old) => log_pending(&mut undo, name, id, &old),
             None => undo.log(unassign, &[name, &id.to_bytes()]),
         });
+    }
+
+    /// As [`Self::acknowledge`], for a command that is logged as its steps.
+    pub fn acknowledge_and_log(&mut self, name: &[u8], id: Id) -> bool {
+        let (key, was_pending) = (self.slot.key, self.acknowledge(name, id));
+        if was_pending && let Some(log) = self.log_instead() {
+            log.command(&[b"XACK", key, name, &id.text()]);
+        }
+        was_pending
+    }
+
+    /// As [`Self::delete`], likewise.
+    pub fn delete_and_log(&mut self, id: Id) -> bool {
+        let (key, was_there) = (self.slot.key, self.delete(id));
+        if was_there && let Some(log) = self.log_instead() {
+            log.command(&[b"XDEL", key, &id.text()]);
+        }
+        was_there
     }
 
     /// Returns whether the entry was pending.

@@ -149,6 +149,15 @@ fn bitop(cx: &mut Context, args: Args) -> Outcome {
     let sources: Vec<_> =
         keys.iter().map(|key| cx.db.peek::<Str>(key).ok().flatten().unwrap_or_default()).collect();
     let result = bits::combine(operation, &sources);
+    // Valkey, and Redis before 8.2, know only the first four operations.
+    if !matches!(&*name, b"AND" | b"OR" | b"XOR" | b"NOT")
+        && let Some(log) = cx.db.log_instead()
+    {
+        match result.len() {
+            0 => log.command(&[b"DEL", destination]),
+            _ => log.command(&[b"SET", destination, &result]),
+        }
+    }
     let (len, mut slot) = (result.len(), cx.db.slot(destination));
     match len {
         0 => _ = slot.remove(Event::DELETE),

@@ -84,7 +84,18 @@ fn pfadd(cx: &mut Context, args: Args) -> Outcome {
     if changed {
         forget_estimate(&mut string);
     }
-    outcome.map(|()| cx.reply.flag(changed))
+    drop(string);
+    outcome.inspect_err(|_| log_as_it_is(&mut cx.db, args[1]))?;
+    Ok(cx.reply.flag(changed))
+}
+
+/// A damaged sketch can fail a command halfway, and a log must hold no command that fails.
+#[cold]
+fn log_as_it_is(db: &mut Keyspace, key: &[u8]) {
+    let string = db.peek::<Str>(key).ok().flatten().map(<[u8]>::to_vec);
+    if let (Some(string), Some(log)) = (string, db.log_instead()) {
+        log.command(&[b"SET", key, &string, b"KEEPTTL"]);
+    }
 }
 
 /// The highest of each register among the keys, and whether any of them is dense.
@@ -105,15 +116,16 @@ fn pfcount(cx: &mut Context, args: Args) -> Outcome {
         let (registers, _) = union(cx, args.rest(1))?;
         return Ok(cx.reply.int(estimate::distinct(&estimate::histogram(&registers))));
     }
-    let key = args[1];
+    let (key, only_reads) = (args[1], cx.scripting.is_running || cx.db.unit.keeps_expired);
     let Some(string) = cx.db.read::<Str>(key)? else { return Ok(cx.reply.int(0)) };
     let sketch = Sketch::new(string)?;
     if let Some(count) = sketch.cached_estimate() {
         return Ok(cx.reply.int(count));
     }
     let count = estimate::distinct(&sketch.histogram()?);
-    // Caching is a write like any other, which a script that only reads must not make.
-    if !cx.scripting.is_running {
+    // Caching is a write like any other, which neither a script that only reads nor a replica's client
+    // may make.
+    if !only_reads {
         let string = sketch.with_estimate(count);
         respell(&mut cx.db, key, &string);
         // Only commands with the WRITE flag are logged without asking.

@@ -136,7 +136,7 @@ pub fn xdelex(cx: &mut Context, args: Args) -> Outcome {
         unlinked |= references == References::Delete
             && stream.view().groups.values().any(|group| group.pending().contains_key(&id));
         cx.reply.int(match stream.release(id, references) {
-            true if stream.delete(id) => DELETED,
+            true if stream.delete_and_log(id) => DELETED,
             true => NOT_FOUND,
             false => STILL_AWAITED,
         });
@@ -158,12 +158,12 @@ pub fn xackdel(cx: &mut Context, args: Args) -> Outcome {
     let mut acknowledged = false;
     cx.reply.array(ids.len());
     for id in parse::ids(ids)? {
-        let was_pending = stream.acknowledge(group, id);
+        let was_pending = stream.acknowledge_and_log(group, id);
         acknowledged |= was_pending;
         cx.reply.int(if !was_pending {
             NOT_FOUND
         } else if stream.release(id, references) {
-            stream.delete(id);
+            stream.delete_and_log(id);
             DELETED
         } else {
             STILL_AWAITED

@@ -90,21 +90,27 @@ pub fn trim_and_log(
     after: &[&[&[u8]]],
 ) -> usize {
     let (removed, reached) = trim.map_or((0, Id::ZERO), |trim| stream.trim(trim));
-    let len = stream.view().len();
+    let (len, has_gaps) = (
+        stream.view().len(),
+        reached > Id::ZERO && stream.view().first().is_some_and(|first| first.id < reached),
+    );
     if (removed > 0 || !after.is_empty())
         && let Some(log) = stream.log_instead()
     {
-        let (len, least) = (Digits::int(len), reached.next().map(Id::text));
-        let mut words = SmallVec::<[&[u8]; 32]>::from_slice(before);
-        match (trim.filter(|_| removed > 0).map(|trim| trim.references), &least) {
-            (None, _) => {}
-            (Some(References::Keep), _) => words.extend_from_slice(&[b"MAXLEN", &len]),
-            (Some(References::Delete), _) => words.extend_from_slice(&[b"MAXLEN", &len, b"DELREF"]),
-            (Some(References::Await), Some(least)) => words.extend_from_slice(&[b"MINID", least, b"ACKED"]),
-            (Some(References::Await), None) => words.extend_from_slice(&[b"MAXLEN", b"0", b"ACKED"]),
+        let (len, mut words) = (Digits::int(len), SmallVec::<[&[u8]; 32]>::from_slice(before));
+        if removed > 0 && !has_gaps {
+            words.extend_from_slice(&[b"MAXLEN", &len]);
         }
         after.iter().for_each(|part| words.extend_from_slice(part));
-        log.command(&words);
+        if words.len() > before.len() {
+            log.command(&words);
+        }
+        // Only ACKED can say this. It stands apart, so that a server which lacks it still gets the new entry.
+        match reached.next().filter(|_| has_gaps) {
+            Some(least) => log.command(&[b"XTRIM", before[1], b"MINID", &least.text(), b"ACKED"]),
+            None if has_gaps => log.command(&[b"XTRIM", before[1], b"MAXLEN", b"0", b"ACKED"]),
+            None => {}
+        }
     }
     removed
 }

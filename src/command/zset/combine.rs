@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::listing;
 use crate::command::prelude::*;
 use crate::keyspace::{Event, Keyspace};
-use crate::number::{parse_float, parse_int};
+use crate::number::{Digits, parse_float, parse_int};
 use crate::value::set::{Member, SetView};
 use crate::value::zset::{self, ZSetView};
 use crate::value::{Kind, Set, ZSet};
@@ -196,6 +196,15 @@ fn combine(
     let len = members.len();
     if let Some(key) = destination {
         let entry = zset::entry(key, members, None);
+        // Only Redis 8.8 knows this aggregate.
+        if matches!(aggregate, Aggregate::Count)
+            && let Some(log) = cx.db.log_instead()
+        {
+            log.command(&[b"DEL", key]);
+            for (member, score) in entry.view::<ZSet>().iter() {
+                log.command(&[b"ZADD", key, &Digits::float(score), member]);
+            }
+        }
         cx.db.store(key, entry, Event::of(Kind::ZSet, command));
         return Ok(cx.reply.count(len));
     }

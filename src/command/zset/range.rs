@@ -6,7 +6,7 @@ use super::listing;
 use crate::command::args::int;
 use crate::command::prelude::*;
 use crate::keyspace::Event;
-use crate::number::{parse_float, parse_saturating};
+use crate::number::{Digits, parse_float, parse_saturating};
 use crate::value::zset::Direction::{self, Ascending, Descending};
 use crate::value::zset::{self, Cut, ZSetView};
 use crate::value::{Kind, ZSet};
@@ -191,7 +191,19 @@ pub fn zrangestore(cx: &mut Context, args: Args) -> Outcome {
     source.visit(ranks.clone(), Ascending, |scored| members.push(scored));
     let entry = zset::entry(args[1], members, None);
     cx.db.store(args[1], entry, Event::of(Kind::ZSet, "zrangestore"));
+    log_by_rank(cx, query.bounds, &[b"ZRANGESTORE", args[1], args[2]], &ranks);
     Ok(cx.reply.count(ranks.len()))
+}
+
+/// Among unequal scores, where a lexical range falls depends on the shape of the tree, which a replay lacks.
+#[inline]
+fn log_by_rank(cx: &mut Context, bounds: Bounds, start: &[&[u8]], ranks: &Range<usize>) {
+    if let Bounds::Lex(_) = bounds
+        && let Some(log) = cx.db.log_instead()
+    {
+        let (first, last) = if ranks.is_empty() { (1, 0) } else { (ranks.start, ranks.end - 1) };
+        log.command(&[start, &[&Digits::int(first), &Digits::int(last)]].concat());
+    }
 }
 
 fn count(cx: &mut Context, args: Args, by: By) -> Outcome {
@@ -213,6 +225,10 @@ fn remove(cx: &mut Context, args: Args, by: By, event: &'static str) -> Outcome 
     let Some(mut zset) = cx.db.write::<ZSet>(args[1], event)? else { return Ok(cx.reply.int(0)) };
     let ranks = bounds.ranks(zset.view());
     zset.remove_ranks(ranks.clone());
+    drop(zset);
+    if !ranks.is_empty() {
+        log_by_rank(cx, bounds, &[b"ZREMRANGEBYRANK", args[1]], &ranks);
+    }
     Ok(cx.reply.count(ranks.len()))
 }
 
