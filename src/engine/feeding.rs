@@ -12,7 +12,7 @@ use super::Executor;
 use crate::client::{Handle, Phase};
 use crate::persist::Purpose;
 use crate::persist::saver::{Destination, Saver};
-use crate::replication::{Replica, Stage, new_id};
+use crate::replication::{Contents, Offer, Replica, Stage, new_id};
 
 const SECOND: u64 = 1_000_000_000;
 /// With this much of a snapshot waiting for a replica, the walk over the data pauses.
@@ -47,7 +47,8 @@ impl Executor<'_> {
         let Some(replica) = state.replicas.iter_mut().find(|replica| replica.client == cx.caller) else {
             return false;
         };
-        if has_spoken && !matches!(replica.stage, Stage::Waiting) {
+        let has_read = replica.is_being_sent_snapshot() && client.unsent < replica.unsent.max(1);
+        if has_read || has_spoken && !matches!(replica.stage, Stage::Waiting) {
             replica.heard_at = now;
         }
         let before = cx.reply.bytes.len();
@@ -55,6 +56,7 @@ impl Executor<'_> {
             if client.unsent == 0 { replica.fill(&state.history, &mut cx.reply.bytes, now) } else { Ok(()) };
         let added = cx.reply.bytes.len() - before;
         state.counters.output_bytes += added as u64;
+        replica.unsent = client.unsent + added;
         let behind = if replica.has_begun() { (state.history.offset() - replica.sent) as usize } else { 0 };
         // What any healthy replica has in flight does not count against its limit.
         client.unsent += behind + replica.queued().saturating_sub(8 * CONGESTED);
@@ -72,8 +74,8 @@ impl Executor<'_> {
         self.cx.cut_connection(client);
     }
 
-    fn drop_replicas_where(&mut self, cause: &str, holds: impl Fn(&Replica, &crate::client::Client) -> bool) {
-        let chosen = self.cx.replication.replicas.iter().filter(|it| holds(it, &self.cx.clients[it.client]));
+    fn drop_replicas_where(&mut self, cause: &str, holds: impl Fn(&Replica) -> bool) {
+        let chosen = self.cx.replication.replicas.iter().filter(|replica| holds(replica));
         for client in chosen.map(|replica| replica.client).collect::<Vec<_>>() {
             self.drop_replica(client, cause);
         }
@@ -95,12 +97,13 @@ impl Executor<'_> {
         let (now, settings) = (self.cx.clock.last(), &self.cx.config.replication);
         let (timeout, ttl) = (settings.timeout * SECOND, settings.backlog_ttl.saturating_mul(SECOND));
         let is_ping_due = (now / SECOND).is_multiple_of(settings.ping_replica_period);
-        self.drop_replicas_where("repl-timeout has passed", |replica, client| match replica.stage {
-            Stage::Waiting | Stage::Spooling(_) => false,
-            Stage::Reading(..) | Stage::Streaming { .. } => {
-                client.unsent > 0 && now - client.active_at > timeout
-            }
-            Stage::Loading | Stage::Online => !replica.offer.is_legacy && now - replica.heard_at > timeout,
+        self.drop_replicas_where("repl-timeout has passed", |replica| {
+            let is_its_turn = match replica.stage {
+                Stage::Waiting | Stage::Spooling(_) => false,
+                Stage::Reading(..) | Stage::Streaming { .. } => replica.unsent > 0,
+                Stage::Loading | Stage::Online => !replica.offer.is_legacy,
+            };
+            is_its_turn && now - replica.heard_at > timeout
         });
         let (is_occupied, cx) = (self.is_occupied(), &mut self.cx);
         let state = &mut cx.replication;
@@ -137,11 +140,11 @@ impl Executor<'_> {
         let offer = offer.clone();
         if let Err(error) = self.start_sync(&offer) {
             let cause = format!("a snapshot cannot be started: {error}");
-            self.drop_replicas_where(&cause, |replica, _| matches!(replica.stage, Stage::Waiting));
+            self.drop_replicas_where(&cause, |replica| matches!(replica.stage, Stage::Waiting));
         }
     }
 
-    fn start_sync(&mut self, offer: &crate::replication::Offer) -> io::Result<()> {
+    fn start_sync(&mut self, offer: &Offer) -> io::Result<()> {
         let cx = &mut self.cx;
         if !cx.replication.is_replica() {
             if !cx.replication.history.is_kept() {
@@ -157,7 +160,9 @@ impl Executor<'_> {
             None => Destination::Stream(parts),
         };
         let mut preamble = self.preamble(&Purpose::Sync);
-        (preamble.is_for_valkey, preamble.has_keys) = (offer.is_valkey, !offer.wants_functions_only);
+        (preamble.is_for_valkey, preamble.has_keys) = (offer.is_valkey, offer.contents == Contents::All);
+        preamble.libraries.retain(|_| offer.contents != Contents::Nothing);
+        preamble.scripts.retain(|_| offer.contents == Contents::All);
         self.start_job(destination, &preamble, Purpose::Sync)?;
 
         let (cx, file, mark) = (&mut self.cx, file.map(Rc::new), new_id());
@@ -167,7 +172,7 @@ impl Executor<'_> {
             |replica: &&mut Replica| matches!(replica.stage, Stage::Waiting) && replica.offer.is_like(offer);
         for replica in state.replicas.iter_mut().filter(chosen) {
             let client = &mut cx.clients[replica.client];
-            (replica.sent, client.active_at) = (state.history.offset(), cx.clock.last());
+            (replica.sent, replica.heard_at) = (state.history.offset(), cx.clock.last());
             if !replica.offer.is_legacy {
                 client.deliver(format!("+FULLRESYNC {} {}\r\n", state.history.id, replica.sent).as_bytes());
             }
@@ -205,7 +210,7 @@ impl Executor<'_> {
         let len = match written {
             Ok(len) => len,
             Err(error) => {
-                return self.drop_replicas_where(&error.to_string(), |replica, _| replica.awaits_job());
+                return self.drop_replicas_where(&error.to_string(), Replica::awaits_job);
             }
         };
         for replica in self.cx.replication.replicas.iter_mut().filter(|replica| replica.awaits_job()) {
@@ -213,7 +218,7 @@ impl Executor<'_> {
             match &mut replica.stage {
                 Stage::Spooling(file) => {
                     client.deliver(format!("${len}\r\n").as_bytes());
-                    (replica.stage, client.active_at) =
+                    (replica.stage, replica.heard_at) =
                         (Stage::Reading(file.clone(), 0..len), self.cx.clock.last());
                 }
                 Stage::Streaming { parts, mark } => parts.extend(mark.take().map(Into::into)),

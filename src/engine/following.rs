@@ -10,9 +10,10 @@ use smallvec::SmallVec;
 use super::{Engine, Executor};
 use crate::client::{Client, Doorbell, Handle, Peer, Role};
 use crate::command::{self, Action, Args, Command, Error, Flags, Refusal};
+use crate::keyspace::Keyspace;
 use crate::persist::saver::SCRIPT_FIELD;
 use crate::replication::incoming::Dataset;
-use crate::replication::{History, Link, Position};
+use crate::replication::{History, Link, Position, Upstream};
 use crate::script::Scripts;
 
 const SECOND: u64 = 1_000_000_000;
@@ -28,6 +29,14 @@ impl Engine {
     /// Whether a script or a load is in the way of [`Self::link_up`].
     pub fn is_occupied(&mut self) -> bool {
         self.visit(|executor| executor.is_occupied())
+    }
+
+    /// Frees the data to make room for a primary's.
+    pub fn discard_data(&mut self) {
+        self.visit(|executor| {
+            let mut nothing = Box::new(Keyspace::like(&executor.cx.db));
+            executor.replace_data(&mut nothing, History::default());
+        })
     }
 
     /// Makes a connection the primary's. On failure nothing has changed.
@@ -86,27 +95,29 @@ impl Executor<'_> {
             own.take_census(&mut self.cx);
         });
         restored?;
+        self.replace_data(&mut dataset.keyspace, History::from(position));
+        Ok(())
+    }
+
+    fn replace_data(&mut self, keyspace: &mut Keyspace, history: History) {
         self.cx.drop_replicas();
         // The old log stays whole on disk until a rewrite of the new data has replaced it.
         self.stop_logging();
         self.begin_unit();
-        self.cx.db.adopt(&mut dataset.keyspace);
-        self.cx.replication.history = History::from(position);
+        self.cx.db.adopt(keyspace);
+        self.cx.replication.history = history;
         if let Some(upstream) = &mut self.cx.replication.upstream {
-            *upstream = crate::replication::Upstream::new(upstream.address.clone());
+            *upstream = Upstream::new(upstream.address.clone());
         }
         self.cx.persistence.ring();
         self.commit();
-        Ok(())
     }
 
     /// Takes one frame of the primary's stream. `raw` is its bytes.
     #[inline(never)]
     pub(super) fn apply(&mut self, found: Result<&'static Command, Refusal>, args: Args, raw: &[u8]) {
-        let reply_start = self.cx.reply.bytes.len();
         let applied =
             found.map_err(|refusal| refusal.error(&args)).and_then(|command| self.take(command, args));
-        self.cx.reply.bytes.truncate(reply_start);
         match applied {
             Ok(()) => self.record(raw),
             Err(error) => self.stop_link(&format!(
@@ -231,12 +242,16 @@ impl Executor<'_> {
             tracing::warn!("the primary has been silent for longer than repl-timeout");
             return cx.cut_connection(client);
         }
+        if cx.disk_stops_following().is_some() {
+            return cx.cut_connection(client);
+        }
         cx.acknowledge();
     }
 
     /// Expires a sample of the keys that a writable replica's own clients have written.
     pub(super) fn expire_own_keys(&mut self) {
-        for _ in 0..1000 {
+        let written = self.cx.replication.upstream.as_ref().map_or(0, |upstream| upstream.own_keys.len());
+        for _ in 0..written.min(1000) {
             let Some(keys) = self.cx.replication.upstream.as_mut().map(|upstream| &mut upstream.own_keys)
             else {
                 return;

@@ -82,6 +82,7 @@ impl Executor<'_> {
     }
 
     pub(super) fn tend_connections(&mut self) {
+        self.tend_shutdown();
         let (now, upstream) = (self.cx.clock.last(), self.cx.replication.upstream.as_ref());
         // What a primary sent during a script is still to be applied.
         let primary = upstream.and_then(|upstream| upstream.client()).map(|client| &self.cx.clients[client]);

@@ -242,8 +242,9 @@ impl Executor<'_> {
         if command.is(Flags::ADMIN | Flags::UNQUEUED) && !command.is(Flags::WRITE) {
             return Err(Error::new("this command has no place in a log"));
         }
+        let earlier_output = self.cx.reply.bytes.len();
         let outcome = self.perform(command, args);
-        self.cx.reply.bytes.clear();
+        self.cx.reply.bytes.truncate(earlier_output);
         self.cx.wait = None;
         // Redis before 7 logged whole scripts, also those that failed after a write. Anything else is logged
         // only if it worked, so a failure means that the data is not what it was.

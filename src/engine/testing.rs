@@ -66,6 +66,11 @@ impl TestEngine {
         }
     }
 
+    /// Writes the log, and begins any snapshot that is due.
+    pub fn begin_disk_work(&mut self) {
+        self.engine.send(Request::Disk);
+    }
+
     /// Writes the log, and runs any snapshot to its end.
     pub fn finish_disk_work(&mut self) {
         self.engine.send(Request::Disk);
@@ -114,6 +119,13 @@ impl TestEngine {
         let client = self.engine.connect(peer, Doorbell::new(Waker::noop().clone()));
         self.connections.insert(connection.into(), Batch { client, ..Batch::default() });
         client
+    }
+
+    /// Opens a connection as the primary's. The engine must be a replica.
+    pub fn link_up(&mut self, connection: &str, resync: super::Resync) {
+        let client =
+            self.engine.link_up(resync, Peer::default(), Doorbell::new(Waker::noop().clone())).unwrap();
+        self.connections.insert(connection.into(), Batch { client, ..Batch::default() });
     }
 
     /// Sends raw bytes. If a script overruns the answer is empty, and [`Self::resume`] gives the real one.

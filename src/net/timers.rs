@@ -21,6 +21,9 @@ async fn rest(pause: Duration, bell: &Doorbell) {
 
 pub async fn tick(server: Rc<Server>) {
     while let Response::Ticked(pause) = server.ask(Request::Tick).await {
+        if server.with(|cx| cx.stopping) {
+            return server.stop.notify_one();
+        }
         tokio::time::sleep(pause).await;
     }
 }

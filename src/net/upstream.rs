@@ -92,6 +92,7 @@ fn set_link(server: &Server, link: Link) {
 }
 
 async fn sync(server: &Rc<Server>, plan: &Plan) -> io::Result<(Connection<Server>, Box<dyn Stream>)> {
+    server.with(|cx| cx.disk_stops_following()).map_or(Ok(()), |cause| Err(io::Error::other(cause)))?;
     let (patience, (host, port)) = (Duration::from_secs(plan.config.replication.timeout), &plan.address);
     let (stream, peer): (_, Peer) =
         timeout(patience, dial(&plan.config, host, *port, plan.config.network.tls_replication)).await??;
@@ -110,17 +111,25 @@ async fn sync(server: &Rc<Server>, plan: &Plan) -> io::Result<(Connection<Server
         ["+FULLRESYNC", id, offset] => {
             let position = Position::parse(id, offset, 0).ok_or_else(refused)?;
             server.with(|cx| cx.end_failover(Ok(())));
+            if plan.config.replication.flushes_before_load() {
+                await_engine(server).await;
+                server.engine.borrow_mut().discard_data();
+            }
             Resync::Full(position, Box::new(wire.receive_snapshot(server).await?))
         }
         _ => return Err(refused()),
     };
-    while server.engine.borrow_mut().is_occupied() {
-        sleep(Duration::from_millis(10)).await;
-    }
+    await_engine(server).await;
     let doorbell = doorbell().await;
     let client =
         server.engine.borrow_mut().link_up(resync, peer, doorbell.clone()).map_err(io::Error::other)?;
     Ok((Connection::new(server.clone(), client, doorbell).with_input(wire.input), wire.stream))
+}
+
+async fn await_engine(server: &Server) {
+    while server.engine.borrow_mut().is_occupied() {
+        sleep(Duration::from_millis(10)).await;
+    }
 }
 
 struct Wire {

@@ -15,7 +15,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 
 pub use history::{History, Position, new_id};
-pub use replica::{Offer, Replica, Stage};
+pub use replica::{Contents, Offer, Replica, Stage};
 pub use upstream::{Link, Upstream};
 
 use crate::client::{Clients, Doorbell, Handle};
@@ -29,6 +29,12 @@ pub struct Failover {
     pub is_forced: bool,
     /// A reading of the clock.
     pub deadline: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Shutdown {
+    pub saves: bool,
+    pub is_forced: bool,
 }
 
 #[derive(Default)]
@@ -56,6 +62,8 @@ pub struct Replication {
     pub failover: Option<Failover>,
     /// Until which reading of the clock a shutdown waits for replicas.
     pub stopping_by: Option<u64>,
+    /// What SHUTDOWN has asked for, which holds even if its client leaves.
+    pub shutdown: Option<Shutdown>,
     /// Whether replicas are to be asked for their offsets, and the offset at which they last were.
     pub wants_offsets: bool,
     pub asked_at: u64,

@@ -14,6 +14,15 @@ use crate::client::Handle;
 /// About how much is handed to the connection at a time.
 const PORTION: usize = 512 * 1024;
 
+/// What a snapshot is to hold.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Contents {
+    #[default]
+    All,
+    Functions,
+    Nothing,
+}
+
 /// What a replica says with REPLCONF before it asks for data.
 #[derive(Clone, Default)]
 pub struct Offer {
@@ -25,7 +34,7 @@ pub struct Offer {
     /// Valkey 9 has a format of its own for the deadlines of hash fields.
     pub is_valkey: bool,
     pub wants_snapshot_only: bool,
-    pub wants_functions_only: bool,
+    pub contents: Contents,
     /// It asked with SYNC, so it is told no offset and never acknowledges one.
     pub is_legacy: bool,
 }
@@ -33,7 +42,7 @@ pub struct Offer {
 impl Offer {
     /// Whether one snapshot can serve both.
     pub fn is_like(&self, other: &Self) -> bool {
-        let form = |offer: &Self| (offer.takes_stream, offer.is_valkey, offer.wants_functions_only);
+        let form = |offer: &Self| (offer.takes_stream, offer.is_valkey, offer.contents);
         form(self) == form(other)
     }
 }
@@ -64,7 +73,11 @@ pub struct Replica {
     pub sent: u64,
     pub applied: u64,
     pub synced: Option<u64>,
-    /// The reading of the clock when it last spoke, or reached its stage.
+    /// Until it has, nothing says that it has loaded its snapshot.
+    pub has_acknowledged: bool,
+    /// What its connection has been handed and has not sent.
+    pub unsent: usize,
+    /// The reading of the clock when it last spoke, took some of its snapshot, or reached its stage.
     pub heard_at: u64,
 }
 
@@ -78,6 +91,10 @@ impl Replica {
     /// Whether the running snapshot is for it.
     pub fn awaits_job(&self) -> bool {
         matches!(self.stage, Stage::Spooling(_) | Stage::Streaming { mark: Some(_), .. })
+    }
+
+    pub fn is_being_sent_snapshot(&self) -> bool {
+        matches!(self.stage, Stage::Reading(..) | Stage::Streaming { .. })
     }
 
     /// The bytes of a snapshot that wait for it in memory.

@@ -45,10 +45,9 @@ impl Server {
         // Another test may take the port between its choice and the server's start.
         for _ in 0..5 {
             let mut server = Self::spawn(program, folder.clone(), free_port(), arguments);
-            eventually(|| {
-                server.log().contains("Ready to accept") || server.process.try_wait().unwrap().is_some()
-            });
-            if server.log().contains("Ready to accept") {
+            let is_ready = |log: String| log.contains("Ready to accept") || log.contains("+monitor master");
+            eventually(|| is_ready(server.log()) || server.process.try_wait().unwrap().is_some());
+            if is_ready(server.log()) {
                 return server;
             }
             assert!(server.log().contains("in use"), "the server did not start: {}", server.log());

@@ -108,6 +108,7 @@ impl Context {
     /// Returns whether a shutdown was waiting.
     pub fn call_off_shutdown(&mut self) -> bool {
         self.pause.lift(Reason::SHUTDOWN, &mut self.clients);
+        self.replication.shutdown = None;
         self.replication.stopping_by.take().is_some()
     }
 }

@@ -66,6 +66,9 @@ impl Context {
             self.drop_replicas();
             self.replication.history.branch(new_id());
             self.replication.had_replicas_at = self.clock.last();
+            // Offsets from an earlier time as a primary may belong to another history.
+            self.replication.asked_at = 0;
+            self.clients.iter_mut().for_each(|(_, client)| client.replicated = 0);
             self.db.unit.log.replicas.restart(self.replication.history.is_kept());
         }
     }
@@ -158,7 +161,17 @@ impl Context {
     /// Whether only what is flagged as allowed on stale data may run.
     #[inline]
     pub fn refuses_stale_data(&self) -> bool {
-        self.replication.is_stale() && !self.config.replication.serve_stale_data
+        let settings = &self.config.replication;
+        self.replication.upstream.as_ref().is_some_and(|upstream| match upstream.link {
+            Link::Up(_) => false,
+            Link::Syncing(..) if settings.flushes_before_load() => true,
+            _ => !settings.serve_stale_data,
+        })
+    }
+
+    /// Why this replica takes no more writes from its primary, if they could not be stored.
+    pub fn disk_stops_following(&self) -> Option<String> {
+        self.persistence.refusal(&self.config).filter(|_| !self.config.replication.ignore_disk_write_errors)
     }
 
     /// Remembers what a replica's own client has written, so that it can expire here.

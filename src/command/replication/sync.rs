@@ -3,7 +3,7 @@
 use crate::client::{Replies, Role};
 use crate::command::prelude::*;
 use crate::number::parse_int;
-use crate::replication::{Offer, Replica, Stage};
+use crate::replication::{Contents, Offer, Replica, Stage};
 
 pub fn replconf(cx: &mut Context, args: Args) -> Outcome {
     let (pairs, []) = args.rest(1).as_chunks() else { return Err(Error::Syntax) };
@@ -38,7 +38,8 @@ fn describe(offer: &mut Offer, option: &[u8], name: &[u8], value: &[u8]) -> Resu
             offer.is_valkey = value.split(|&byte| byte == b'.').next().and_then(parse_int) >= Some(9)
         }
         b"RDB-ONLY" => offer.wants_snapshot_only = number()? != 0,
-        b"RDB-FILTER-ONLY" if is("functions") => offer.wants_functions_only = true,
+        b"RDB-FILTER-ONLY" if is("functions") => offer.contents = Contents::Functions,
+        b"RDB-FILTER-ONLY" if is("") => offer.contents = Contents::Nothing,
         b"RDB-FILTER-ONLY" => {
             return Err(Error::quoting("ERR Unsupported rdb-filter-only option: ", value, ""));
         }
@@ -52,7 +53,7 @@ fn note_offsets(cx: &mut Context, words: &[&[u8]]) -> Replied {
     let offset = |index: usize| u64::try_from(parse_int(words.get(index)?)?).ok();
     if let Some(replica) = cx.replication.replica(cx.caller) {
         replica.applied = replica.applied.max(offset(0).unwrap_or(0));
-        replica.synced = replica.synced.max(offset(2));
+        (replica.synced, replica.has_acknowledged) = (replica.synced.max(offset(2)), true);
         if let Stage::Loading = replica.stage {
             replica.stage = Stage::Online;
         }
@@ -82,9 +83,6 @@ pub fn psync(cx: &mut Context, args: Args) -> Outcome {
         return Err(Error::Fixed("NOMASTERLINK Can't SYNC while not connected with my master"));
     }
     let mut offer = cx.replication.offers.get(&cx.caller).cloned().unwrap_or_default();
-    if offer.wants_functions_only && !offer.wants_snapshot_only {
-        return Err(Error::Fixed("ERR Filtered replica requires rdb-only"));
-    }
     offer.is_legacy = args.len() == 1;
     offer.takes_stream &= cx.config.replication.diskless_sync;
     // A replica asks for the first byte that it lacks, counted from 1.
@@ -120,6 +118,8 @@ fn attach(cx: &mut Context, offer: Offer, resumed: Option<u64>) {
         sent: resumed.unwrap_or(0),
         applied: 0,
         synced: None,
+        has_acknowledged: false,
+        unsent: 0,
         heard_at: cx.clock.last(),
     });
     cx.persistence.ring();

@@ -7,7 +7,11 @@ use crate::resp::Reply;
 
 impl Context {
     fn replicas_with_writes_of(&self, client: Handle) -> usize {
-        self.replication.online().filter(|replica| replica.applied >= self.clients[client].replicated).count()
+        let offset = self.clients[client].replicated;
+        self.replication
+            .online()
+            .filter(|replica| replica.has_acknowledged && replica.applied >= offset)
+            .count()
     }
 
     /// Whether the client's writes are on disk here, and on how many replicas.

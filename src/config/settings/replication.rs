@@ -38,23 +38,31 @@ settings! {
     Any backlog_size: usize = "repl-backlog-size", Memory(1), "1mb";
     Any backlog_ttl: u64 = "repl-backlog-ttl", Int(0, i64::MAX), "3600";
     Inert disable_tcp_nodelay: bool = "repl-disable-tcp-nodelay", YesNo, "no";
-    Inert diskless_load: &'static str = "repl-diskless-load",
+    Any diskless_load: &'static str = "repl-diskless-load",
         Word(&["disabled", "on-empty-db", "swapdb", "flushdb", "flush-before-load"]), "disabled";
     Any diskless_sync: bool = "repl-diskless-sync", YesNo, "yes";
     Any diskless_sync_delay: u64 = "repl-diskless-sync-delay", Int(0, I32), "5";
     Any diskless_sync_max_replicas: u64 = "repl-diskless-sync-max-replicas", Int(0, I32), "0";
     Inert mptcp: bool = "repl-mptcp", YesNo, "no";
     Any ping_replica_period: u64 = "repl-ping-replica-period" | "repl-ping-slave-period", Int(1, I32), "10";
+    Inert rdb_channel: bool = "repl-rdb-channel", YesNo, "yes";
     Any timeout: u64 = "repl-timeout", Int(1, I32), "60";
 
     Any announce_ip: String = "replica-announce-ip" | "slave-announce-ip", Text, "";
     Any announce_port: u16 = "replica-announce-port" | "slave-announce-port", Int(0, 65535), "0";
     Any announced: bool = "replica-announced", YesNo, "yes";
     Inert full_sync_buffer_limit: usize = "replica-full-sync-buffer-limit", Memory(0), "0";
-    Inert ignore_disk_write_errors: bool = "replica-ignore-disk-write-errors", YesNo, "no";
+    Any ignore_disk_write_errors: bool = "replica-ignore-disk-write-errors", YesNo, "no";
     Any ignore_maxmemory: bool = "replica-ignore-maxmemory" | "slave-ignore-maxmemory", YesNo, "yes";
     Inert lazy_flush: bool = "replica-lazy-flush" | "slave-lazy-flush", YesNo, "no";
     Any priority: u64 = "replica-priority" | "slave-priority", Int(0, I32), "100";
     Any read_only: bool = "replica-read-only" | "slave-read-only", YesNo, "yes";
     Any serve_stale_data: bool = "replica-serve-stale-data" | "slave-serve-stale-data", YesNo, "yes";
+}
+
+impl Replication {
+    /// Whether a replica gives its data up before it loads a primary's, so as not to hold both.
+    pub fn flushes_before_load(&self) -> bool {
+        self.diskless_load.starts_with("flush")
+    }
 }

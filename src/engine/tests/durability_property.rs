@@ -17,7 +17,7 @@ fn open(folder: &Path, appendonly: bool, elapsed_ms: u64) -> TestEngine {
 }
 
 /// The data, apart from the orders that differ from one server to the next.
-fn contents(db: &mut TestEngine) -> Vec<(String, Vec<String>)> {
+pub fn contents(db: &mut TestEngine) -> Vec<(String, Vec<String>)> {
     let mut all = dataset::dump(db);
     for (_, elements) in all.iter_mut().filter(|(name, _)| name.contains(" set ") || name.contains(" hash "))
     {
@@ -28,7 +28,7 @@ fn contents(db: &mut TestEngine) -> Vec<(String, Vec<String>)> {
 }
 
 /// A few random writes: bare, in a transaction, or in one that is undone.
-fn write_something(db: &mut TestEngine, generator: &mut Generator, flushes: bool) {
+pub fn write_something(db: &mut TestEngine, generator: &mut Generator, flushes: bool) {
     let (mut commands, way) = (write_commands(), generator.random.u8(..4));
     commands.retain(|command| flushes || way == 0 || !command.name.starts_with("flush"));
     db.run(if way == 0 { "CLIENT ROLLBACK ON" } else { "CLIENT ROLLBACK OFF" }).is("OK");

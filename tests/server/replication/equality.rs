@@ -1,0 +1,151 @@
+//! Replicas end with their primary's data, whichever servers they are. `REPLICATION_SEED` chooses other writes.
+
+use std::time::Duration;
+
+use super::writes::{SHORT_MS, Writer, describe};
+use super::*;
+
+const REDIS: &str = "redis-server";
+const VALKEY: &str = "valkey-server";
+
+#[track_caller]
+fn assert_equal(primary: &Server, replica: &Server) {
+    let (mut expected, mut found) = (Vec::new(), Vec::new());
+    // Valkey passes on new deadlines for fields that have expired, and deletes those only when it sweeps.
+    for _ in 0..100 {
+        std::thread::sleep(Duration::from_millis(SHORT_MS));
+        catch_up(primary, replica);
+        (expected, found) = (describe(primary), describe(replica));
+        if expected == found {
+            break;
+        }
+    }
+    let only = |these: &[String], those: &[String]| {
+        these.iter().filter(|line| those.binary_search(line).is_err()).cloned().collect::<Vec<_>>().join("\n")
+    };
+    assert!(
+        expected == found,
+        "primary:\n{}\nreplica:\n{}",
+        only(&expected, &found),
+        only(&found, &expected)
+    );
+    // Redis and Valkey skip a command that fails, and say so in their logs.
+    let log = replica.log();
+    let mut failures = log.lines().filter(|line| line.contains("CRITICAL"));
+    assert_eq!(failures.next(), None);
+}
+
+/// Each server follows the one before it. Writes go on from before the syncs until after them.
+fn chain_ends_equal(programs: &[&str], is_diskless: bool) {
+    let seed = std::env::var("REPLICATION_SEED").map_or(0, |seed| seed.parse::<u64>().unwrap());
+    let diskless = if is_diskless { "yes" } else { "no" };
+    let arguments = ["--repl-diskless-sync", diskless, "--stream-node-max-entries", "4"];
+    let servers: Vec<_> = programs.iter().map(|program| start(program, &arguments)).collect();
+    let primary = &servers[0];
+    let mut writer = Writer::new(primary, 2 * seed + u64::from(is_diskless), programs.contains(&VALKEY));
+    populate(primary, 5000, 20);
+    (0..300).for_each(|_| writer.write());
+    std::thread::scope(|scope| {
+        let linking = scope.spawn(|| {
+            for pair in servers.windows(2) {
+                follow(&pair[1], pair[0].port);
+                await_info(&pair[1], "master_link_status", "up");
+            }
+        });
+        while !linking.is_finished() {
+            writer.write();
+        }
+    });
+    // A difference may soon be overwritten, so the data is compared often.
+    for _ in 0..4 {
+        servers[1..].iter().for_each(|replica| assert_equal(primary, replica));
+        (0..250).for_each(|_| writer.write());
+    }
+    servers[1..].iter().for_each(|replica| assert_equal(primary, replica));
+    assert!(writer.successes > 3000 && describe(primary).len() > 10);
+    assert!(servers[..servers.len() - 1].iter().all(|server| syncs(server) == [1, 0]));
+}
+
+#[test]
+fn a_chain_of_indivis_ends_equal() {
+    chain_ends_equal(&[INDIVIS; 3], true);
+}
+
+#[test]
+fn a_snapshot_that_is_sent_from_a_file_ends_equal() {
+    chain_ends_equal(&[INDIVIS; 2], false);
+}
+
+#[test]
+#[ignore = "needs real Redis programs"]
+fn indivis_behind_redis_ends_equal() {
+    chain_ends_equal(&[REDIS, INDIVIS, REDIS], true);
+    chain_ends_equal(&[REDIS, INDIVIS], false);
+}
+
+#[test]
+#[ignore = "needs real Redis programs"]
+fn indivis_behind_valkey_ends_equal() {
+    chain_ends_equal(&[VALKEY, INDIVIS, VALKEY], true);
+    chain_ends_equal(&[VALKEY, INDIVIS], false);
+}
+
+#[test]
+#[ignore = "needs real Redis programs"]
+fn redis_behind_indivis_ends_equal() {
+    [true, false].into_iter().for_each(|is_diskless| chain_ends_equal(&[INDIVIS, REDIS], is_diskless));
+}
+
+#[test]
+#[ignore = "needs real Redis programs"]
+fn valkey_behind_indivis_ends_equal() {
+    [true, false].into_iter().for_each(|is_diskless| chain_ends_equal(&[INDIVIS, VALKEY], is_diskless));
+}
+
+#[test]
+#[ignore = "needs real Redis programs"]
+fn a_live_move_in_and_back_takes_one_full_sync() {
+    for program in [REDIS, VALKEY] {
+        let old = start(program, &[]);
+        let mut writer = Writer::new(&old, 1, program == VALKEY);
+        (0..200).for_each(|_| writer.write());
+        let new = replica_of(&old, &[]);
+        for (from, to) in [(&old, &new), (&new, &old)] {
+            eventually(|| ask(from, &format!("FAILOVER TO 127.0.0.1 {}", to.port)) == "+OK");
+            await_info(from, "master_link_status", "up");
+            let mut writer = Writer::new(to, 2, program == VALKEY);
+            (0..200).for_each(|_| writer.write());
+            let sha: String = to.connect().call(&["SCRIPT", "LOAD", "return 'known'"]);
+            assert_equal(to, from);
+            if to.port == new.port {
+                assert_eq!(from.connect().call::<String>(&["EVALSHA", &sha, "0"]), "known");
+            }
+        }
+        assert_eq!([syncs(&old), syncs(&new)], [[1, 1], [0, 1]]);
+    }
+}
+
+#[test]
+#[ignore = "needs real Redis programs"]
+fn redis_cli_fetches_the_data_or_only_the_functions() {
+    let primary = start(INDIVIS, &[]);
+    let mut client = primary.connect();
+    client.run::<()>("SET key value");
+    client.call::<()>(&[
+        "FUNCTION",
+        "LOAD",
+        "#!lua name=l\nredis.register_function('f', function() return 7 end)",
+    ]);
+    for diskless in ["yes", "no"] {
+        client.run::<()>(&format!("CONFIG SET repl-diskless-sync {diskless}"));
+        for (option, value) in [("--rdb", Some("value")), ("--functions-rdb", None)] {
+            let folder = Arc::new(tempfile::tempdir().unwrap());
+            let mut cli = std::process::Command::new("redis-cli");
+            cli.args(["-p", &primary.port.to_string(), option]).arg(folder.path().join("dump.rdb"));
+            assert!(cli.output().unwrap().status.success());
+            let copy = Server::start_in(REDIS, folder, &[]);
+            assert_eq!((get(&copy, "key").as_deref(), &*ask(&copy, "FCALL f 0")), (value, ":7"));
+        }
+    }
+    await_info(&primary, "connected_slaves", "0");
+}
