@@ -4,9 +4,10 @@ use std::mem::replace;
 use std::path::PathBuf;
 
 use super::Executor;
-use crate::client::{Phase, Wait, Wake};
+use crate::client::{Phase, Ticket, Wait, Wake};
 use crate::command::scripting::Kill;
 use crate::command::{Args, Control, Error, Outcome};
+use crate::replication::Shutdown;
 use crate::resp::{Replied, Reply};
 
 const NOT_STOPPED: Error = Error::Fixed("ERR Errors trying to SHUTDOWN. Check logs.");
@@ -148,7 +149,9 @@ impl Executor<'_> {
         if !nosave && let Some(busy) = self.cx.scripting.busy_error() {
             return Err(busy);
         }
+        let saves = save || !nosave && !self.cx.config.save.is_empty();
         if !now && !self.is_occupied() && self.cx.awaits_replicas() {
+            self.cx.replication.shutdown = Some(Shutdown { saves, is_forced: force });
             let on_timeout = |reply: &mut Reply| reply.error(NOT_STOPPED.text());
             return Ok(self.cx.wait_for(Wait {
                 keys: Vec::new(),
@@ -158,19 +161,33 @@ impl Executor<'_> {
                 rewritten: None,
             }));
         }
-        self.cx.stopping = self.stop(save || !nosave && !self.cx.config.save.is_empty()) || force;
+        self.cx.stopping = self.stop(saves) || force;
         // The closed connection is the answer.
         if self.cx.stopping { Ok(Replied) } else { Err(NOT_STOPPED) }
     }
 
+    fn shutdown_waiter(&self) -> Option<Ticket> {
+        self.cx.waiters.awaiting_progress().into_iter().find_map(|client| {
+            let Phase::Waiting(ticket) = self.cx.clients[client].phase else { return None };
+            self.cx.waiters.get(ticket).command[0].eq_ignore_ascii_case(b"SHUTDOWN").then_some(ticket)
+        })
+    }
+
+    /// Goes on with a SHUTDOWN whose client has not waited for it.
+    pub(super) fn tend_shutdown(&mut self) {
+        if let Some(Shutdown { saves, is_forced }) = self.cx.replication.shutdown
+            && !self.is_occupied()
+            && self.shutdown_waiter().is_none()
+            && !self.cx.awaits_replicas()
+        {
+            self.cx.stopping = self.stop(saves) || is_forced;
+        }
+    }
+
     /// Returns whether a shutdown was waiting for replicas.
     fn call_off_shutdown(&mut self) -> bool {
-        for client in self.cx.waiters.awaiting_progress() {
-            if let Phase::Waiting(ticket) = self.cx.clients[client].phase
-                && self.cx.waiters.get(ticket).command[0].eq_ignore_ascii_case(b"SHUTDOWN")
-            {
-                self.cx.fail_waiter(ticket, &NOT_STOPPED);
-            }
+        while let Some(ticket) = self.shutdown_waiter() {
+            self.cx.fail_waiter(ticket, &NOT_STOPPED);
         }
         self.is_signal_called_off = self.cx.call_off_shutdown();
         self.is_signal_called_off

@@ -5,6 +5,7 @@ mod durability_property;
 mod generator;
 mod manual;
 mod pitfalls;
+mod replication_property;
 mod retry;
 mod rollback;
 mod transactions;
