@@ -92,7 +92,9 @@ impl<'a> Lifetime<'a> {
 
 #[derive(Default)]
 struct Request<'a> {
+    /// NX or XX, which is checked first.
     condition: Option<Condition<'a>>,
+    comparison: Option<Condition<'a>>,
     lifetime: Lifetime<'a>,
     get: bool,
     /// Whether the notification of a deadline comes before that of the value.
@@ -103,10 +105,14 @@ impl<'a> Request<'a> {
     fn parse(mut options: Options<'a>) -> Result<Self, Error> {
         let mut request = Self::default();
         while let Some(keyword) = options.keyword() {
-            let condition = match &*keyword {
-                b"NX" => Condition::Missing,
-                b"XX" => Condition::Present,
-                [b'I', ..] => Condition::comparison(&keyword, &mut options).ok_or(Error::Syntax)?,
+            let (place, condition) = match &*keyword {
+                b"NX" => (&mut request.condition, Condition::Missing),
+                b"XX" => (&mut request.condition, Condition::Present),
+                // Redis takes NX or XX after a comparison, but not before it.
+                [b'I', ..] if request.condition.is_none() => (
+                    &mut request.comparison,
+                    Condition::comparison(&keyword, &mut options).ok_or(Error::Syntax)?,
+                ),
                 b"GET" => {
                     request.get = true;
                     continue;
@@ -116,11 +122,7 @@ impl<'a> Request<'a> {
                     continue;
                 }
             };
-            if request
-                .condition
-                .replace(condition)
-                .is_some_and(|old| discriminant(&old) != discriminant(&condition))
-            {
+            if place.replace(condition).is_some_and(|old| discriminant(&old) != discriminant(&condition)) {
                 return Err(Error::Syntax);
             }
         }
@@ -136,9 +138,8 @@ impl<'a> Request<'a> {
             cx.reply.bulk_or_null(cx.db.read::<Str>(key)?);
         }
         let mut slot = cx.db.slot(key);
-        if let Some(condition) = self.condition
-            && !condition.holds(slot.entry())?
-        {
+        let holds = |condition: Option<Condition>| condition.map_or(Ok(true), |it| it.holds(slot.entry()));
+        if !(holds(self.condition)? && holds(self.comparison)?) {
             return Ok(false);
         }
         if has_passed {
@@ -244,7 +245,7 @@ pub fn msetex(cx: &mut Context, args: Args) -> Outcome {
     let pairs =
         args.rest(2).as_chunks().0.get(..count).ok_or(Error::Fixed("ERR wrong number of key-value pairs"))?;
     let mut request = Request { expires_first: true, ..Request::parse(args.options(2 + 2 * count))? };
-    let must_exist = match (request.condition.take(), request.get) {
+    let must_exist = match (request.condition.take(), request.get || request.comparison.is_some()) {
         (None, false) => None,
         (Some(Condition::Missing), false) => Some(false),
         (Some(Condition::Present), false) => Some(true),

@@ -168,7 +168,12 @@ impl Generator {
     fn value(&mut self, kind: ValueType, name: &str, keyword: &str, draft: &Draft) -> String {
         let (command, family) = (draft.command.name, draft.family());
         let choices = match name {
-            _ if kind == ValueType::Key => return dataset::key(&mut self.random, family),
+            _ if kind == ValueType::Key => {
+                // What a search stores may be distances, and not places.
+                let is_target = name == "destination" || keyword.starts_with("STORE");
+                let is_plain = family == Some("geo") && is_target && self.random.bool();
+                return dataset::key(&mut self.random, if is_plain { Some("zset") } else { family });
+            }
             "numkeys" | "numfields" | "numids" => return draft.count.to_string(),
             "longitude" => return dataset::coordinate(&mut self.random, 0),
             "latitude" => return dataset::coordinate(&mut self.random, 1),

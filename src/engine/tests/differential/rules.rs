@@ -57,6 +57,11 @@ fn has(words: &Words, keyword: &str) -> bool {
     words.iter().any(|word| word.eq_ignore_ascii_case(keyword.as_bytes()))
 }
 
+/// Whether the source of a range or a search belongs to a family of the dataset.
+fn reads(words: &Words, family: &str) -> bool {
+    words[1 + usize::from(words[0].ends_with(b"store"))].starts_with(family.as_bytes())
+}
+
 /// Whether only Redis's timers could end the wait of these words. The engine's do not run.
 pub fn waits_on_timer(words: &Words) -> bool {
     has(words, "CLAIM")
@@ -82,6 +87,19 @@ pub fn is_avoided(words: &Words) -> bool {
         "client|unblock" => has_number(|id| (1..100).contains(&id)),
         // Redis quotes the word with its line break, which breaks the protocol.
         "function|list" => has(words, "a\r\nb"),
+        // Redis sends two replies if the digest is malformed.
+        "set" if has(words, "GET") => words
+            .windows(2)
+            .any(|pair| pair[0].to_ascii_uppercase().starts_with(b"IFD") && pair[1].len() != 16),
+        // The keys of these two families must keep their distinct places, and their equal scores.
+        "geosearchstore" | "georadius" | "georadiusbymember" => {
+            let is_target = |pair: &[Vec<u8>]| {
+                pair[0].escape_ascii().to_string().to_uppercase().contains("STORE")
+                    && pair[1].starts_with(b"geo:")
+            };
+            words.windows(2).any(is_target) && (has(words, "STOREDIST") || !reads(words, "geo:"))
+        }
+        "zrangestore" => words[1].starts_with(b"lex:") && !reads(words, "lex:"),
         // Redis lacks their option ROLLBACK.
         "script|kill" | "function|kill" => words.len() > 2,
         _ => is_excluded(command),
@@ -134,7 +152,6 @@ pub enum Leeway {
 impl Leeway {
     pub fn of(words: &Words) -> Self {
         let Some(command) = resolve(words) else { return Self::None };
-        let is_all = |family: &str| super::keys(words).iter().all(|key| key.starts_with(family.as_bytes()));
         match command.name {
             name if is_among(DESCRIPTIVE, command) || name.ends_with("|help") || name == "command" => {
                 Self::Contents
@@ -161,10 +178,11 @@ impl Leeway {
             // Ties.
             "sort" | "sort_ro" if has(words, "BY") && has(words, "LIMIT") => Self::Choice,
             "sort" | "sort_ro" if has(words, "BY") => Self::Order(1),
-            name if name.starts_with("geo") && has(words, "COUNT") && !is_all("geo:") => Self::Choice,
+            name if name.starts_with("geo") && has(words, "COUNT") && !reads(words, "geo:") => Self::Choice,
             // A lexical range over unequal scores.
-            name if (name.starts_with('z') && name.contains("lex") || has(words, "BYLEX"))
-                && !is_all("lex:") =>
+            name if name.starts_with('z')
+                && (name.contains("lex") || has(words, "BYLEX"))
+                && !reads(words, "lex:") =>
             {
                 Self::All
             }

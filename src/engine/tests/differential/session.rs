@@ -164,6 +164,8 @@ impl Session {
         }
         if !is_certain || !differences.is_empty() {
             self.end_wait();
+            // Only one of the servers may have seen a watched key before it expired or changed.
+            self.pair.ask("main", words("UNWATCH"));
             involved.iter().for_each(|key| self.copy(key));
         }
     }
