@@ -307,25 +307,30 @@ fn sole_int(frame: &Frame) -> Option<i64> {
 /// Lends the native's arguments as the words of a command.
 #[inline]
 pub fn with_words<T>(frame: &Frame, use_words: impl FnOnce(&mut [&[u8]]) -> T) -> Result<T, &'static str> {
-    let arguments = 1..=frame.arg_count();
-    if arguments.is_empty() {
+    if frame.arg_count() == 0 {
         return Err("ERR Please specify at least one argument for this redis lib call");
     }
-    let mut numbers = SmallVec::<[Digits; 16]>::new();
-    for number in arguments.clone().filter_map(|index| frame.number(index)) {
-        numbers.push(spell(number));
+    let (mut few, mut many, len) = ([&[][..]; 8], Vec::new(), frame.arg_strings().len());
+    let words = few.get_mut(..len).unwrap_or_else(|| {
+        many.resize(len, &[][..]);
+        &mut many
+    });
+    let (mut numbers, mut are_all_strings) = (SmallVec::<[Digits; 8]>::new(), true);
+    for (word, string) in words.iter_mut().zip(frame.arg_strings()) {
+        *word = string.unwrap_or_default();
+        are_all_strings &= string.is_some();
     }
-    let (mut numbers, mut words) = (numbers.iter(), SmallVec::<[&[u8]; 32]>::new());
-    for index in arguments {
-        words.push(match frame.bytes(index) {
-            Some(bytes) => bytes,
-            None => frame
+    if !are_all_strings {
+        let others = || (1..).zip(frame.arg_strings()).filter(|(_, string)| string.is_none());
+        for (index, _) in others() {
+            let number = frame
                 .number(index)
-                .and_then(|_| numbers.next())
-                .ok_or("ERR Lua redis lib command arguments must be strings or integers")?,
-        });
+                .ok_or("ERR Lua redis lib command arguments must be strings or integers")?;
+            numbers.push(spell(number));
+        }
+        others().zip(&numbers).for_each(|((index, _), digits)| words[index as usize - 1] = digits);
     }
-    Ok(use_words(&mut words))
+    Ok(use_words(words))
 }
 
 /// A number in full precision. Zero has no sign, so that it is an integer to commands.

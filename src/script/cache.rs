@@ -117,6 +117,7 @@ impl Cache {
                 let problem = frame.bytes(-1).unwrap_or_default();
                 return Err(Failure::new([b"ERR Error compiling script (new function): ", problem].concat()));
             }
+            fixtures.settle(frame);
             Ok(frame.pop_ref())
         })?;
         let (sha, source) = (sha1_hex(source), Rc::<[u8]>::from(source));

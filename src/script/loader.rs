@@ -52,13 +52,14 @@ pub fn load(sandbox: &mut Sandbox, code: &[u8], allowance: Allowance) -> Result<
     let mut loader =
         Loader { deadline: Instant::now() + allowance.time, functions: Registered::new(), copied: 0 };
     let Sandbox { lua, fixtures } = sandbox;
-    let loaded = lua.enter(&mut loader, allowance.memory, |frame| {
+    let loaded: Result<(), Vec<u8>> = lua.enter(&mut loader, allowance.memory, |frame| {
         // About half of what a load allocates is garbage, which would otherwise wait for the heap to double.
         frame.advance_collector();
-        fixtures.while_loading(frame, |frame| {
+        let chunk = fixtures.while_loading(frame, |frame| {
             if fixtures.compile(frame, code, "@user_function").is_err() {
                 return Err([b"ERR Error compiling function: ", frame.bytes(-1).unwrap_or_default()].concat());
             }
+            frame.push_copy(-1);
             frame.call(0, 0).map_err(|_| {
                 let problem = match frame.aborted() {
                     Some(Abort::OutOfMemory) => OUT_OF_MEMORY.into(),
@@ -66,8 +67,13 @@ pub fn load(sandbox: &mut Sandbox, code: &[u8], allowance: Allowance) -> Result<
                     None => Failure::from_value(frame, -1).text,
                 };
                 [b"ERR Error registering functions: ", &problem[..]].concat()
-            })
-        })
+            })?;
+            Ok(frame.pop_ref())
+        })?;
+        frame.push_ref(chunk);
+        frame.release(chunk);
+        fixtures.settle(frame);
+        Ok(())
     });
     match loaded {
         Ok(()) if loader.functions.is_empty() => Err(Failure::new("ERR No functions registered")),

@@ -158,9 +158,15 @@ fn execute(frame: &mut Frame, fixtures: &Fixtures, call: &Invocation) -> Result<
         Purpose::Scripts => {
             frame.push_ref(fixtures.globals);
             for (name, strings) in [(fixtures.keys_name, keys), (fixtures.arguments_name, arguments)] {
+                // A script can keep nothing from one run to the next, so it cannot tell the old table from a new one.
                 frame.push_ref(name);
-                push_strings(frame, strings);
-                frame.set(GLOBALS);
+                frame.get(GLOBALS);
+                if !frame.refill(strings) {
+                    frame.push_ref(name);
+                    push_strings(frame, strings);
+                    frame.set(GLOBALS);
+                }
+                frame.pop(1);
             }
             frame.push_ref(call.function);
             frame.call_with_handler(0, 1, HANDLER)
@@ -177,6 +183,9 @@ fn execute(frame: &mut Frame, fixtures: &Fixtures, call: &Invocation) -> Result<
 #[inline]
 fn push_strings(frame: &mut Frame, strings: &[&[u8]]) {
     frame.push_table(strings.len(), 0);
+    if frame.refill(strings) {
+        return;
+    }
     for (position, string) in (1..).zip(strings) {
         frame.push_bytes(string);
         frame.set_index(-2, position);

@@ -152,6 +152,13 @@ impl Fixtures {
         Ok(())
     }
 
+    /// Speeds up the compiled code on top of the stack, which from now on runs only with the usual globals.
+    pub fn settle(&self, frame: &mut Frame) {
+        frame.push_ref(self.globals);
+        frame.bind_libraries(-2, -1);
+        frame.pop(1);
+    }
+
     /// Runs `load` while the only global is the loader's `redis`.
     pub fn while_loading<T>(&self, frame: &mut Frame, load: impl FnOnce(&mut Frame) -> T) -> T {
         frame.push_ref(self.globals);

@@ -66,7 +66,7 @@ impl Undo {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn after_command(&self, cx: &mut Context) -> Result<(), Abort> {
         if self.minds_memory && self.wrote && cx.has_passed_memory_limit() {
             return Err(Abort::PastMaxmemory);

@@ -5,7 +5,7 @@ use std::mem;
 
 use mlua::ffi;
 
-use super::layout::{Closure, Prototype, Thread};
+use super::layout::Thread;
 use super::{Frame, Index, Kind, Raise, Return, limits, to_c_int, upvalue};
 
 unsafe extern "C-unwind" {
@@ -176,26 +176,6 @@ impl Frame<'_> {
     pub fn results_are_unused(&self) -> bool {
         // SAFETY: the call record is live.
         unsafe { (*(*self.thread).call).wanted_results == 0 }
-    }
-
-    /// Whether the function at `index`, or one defined in it, may assign to a global.
-    pub fn may_assign_globals(&self, index: Index) -> bool {
-        const OPCODE_MASK: u32 = 0x3f;
-        const SET_GLOBAL: u32 = 7;
-        assert!(self.is_lua_function(index));
-        // SAFETY: a Lua closure keeps its prototypes alive, and each array is read within its length.
-        unsafe {
-            let closure = self.value(index).payload.object.cast::<Closure>();
-            let mut pending = vec![(*closure).function.cast_const().cast::<Prototype>()];
-            while let Some(function) = pending.pop() {
-                let code = std::slice::from_raw_parts((*function).code, (*function).code_len as usize);
-                if code.iter().any(|instruction| instruction & OPCODE_MASK == SET_GLOBAL) {
-                    return true;
-                }
-                pending.extend((0..(*function).child_count as usize).map(|i| *(*function).children.add(i)));
-            }
-        }
-        false
     }
 
     /// Replaces the key on top of the stack with `object[key]` as a script would see it. An error must be

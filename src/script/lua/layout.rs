@@ -33,6 +33,7 @@ impl Value {
     }
 }
 
+pub const WHITE_BITS: u8 = 0b11;
 /// The bit of `marked` that says the collector has already traversed an object.
 pub const BLACK: u8 = 1 << 2;
 
@@ -114,8 +115,8 @@ pub struct Prototype {
     pub tag: u8,
     pub marked: u8,
     pub constants: *mut Value,
-    pub code: *const u32,
-    pub children: *const *const Prototype,
+    pub code: *mut u32,
+    pub children: *const *mut Prototype,
     pub debug_data: [*mut c_void; 4],
     pub upvalue_count: c_int,
     pub constant_count: c_int,
@@ -168,7 +169,9 @@ pub struct Global {
     pub current_white: u8,
     pub collector_phase: u8,
     pub sweep_position: c_int,
-    pub collector_lists: [*mut c_void; 6],
+    /// Every object but the strings, newest first.
+    pub objects: *mut c_void,
+    pub collector_lists: [*mut c_void; 5],
     pub scratch: [usize; 3],
     pub threshold: usize,
     pub total_bytes: usize,
@@ -204,6 +207,7 @@ pub unsafe fn verify(state: *mut ffi::lua_State, hook_interval: c_int) {
         let table = (*(*thread).base.add(1)).payload.object.cast::<Table>();
         assert_eq!(((*table).array_len, (*table).log_nodes), (5, 2));
         assert_eq!((*table).nodes.add(4), (*table).last_free);
+        assert_eq!((*(*thread).global).objects, table.cast());
         ffi::lua_settop(state, 0);
     }
 }

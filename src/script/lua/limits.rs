@@ -1,17 +1,16 @@
-//! What keeps a script within its time and memory: the allocator, the instruction hook and polling.
+//! What keeps a script within its time and memory: the allocator's limit, the instruction hook and polling.
 //!
 //! Lua 5.1 cannot collect from inside its allocator. So the allocator lets the heap pass the limit and asks
 //! for a poll, which collects and aborts only if live data is still over. It refuses outright only a large
 //! block that no collection could make room for.
 
-use std::ffi::{c_int, c_void};
-use std::ptr::{self, NonNull};
+use std::ffi::c_int;
+use std::ptr::NonNull;
 
 use mlua::ffi;
 
 use super::layout::Thread;
 use super::{Abort, Frame, Raise, Return, Service, Shared};
-use crate::memory;
 
 /// Instructions between polls: a few microseconds.
 pub const HOOK_INTERVAL: c_int = 1000;
@@ -21,8 +20,10 @@ pub const FUEL: isize = 32 * 1024;
 const COLLECTOR_PAUSE: c_int = 200;
 /// Twice Lua's default: a cycle takes fewer steps, and less garbage piles up during it.
 const COLLECTOR_SPEED: c_int = 400;
+/// The least garbage between cycles. Each marks all the libraries, which are most of a small heap.
+const COLLECTOR_GAP: usize = 256 * 1024;
 /// A block that takes long enough to fill to be worth a poll.
-const LARGE_BLOCK: usize = 64 * 1024;
+pub const LARGE_BLOCK: usize = 64 * 1024;
 
 impl Shared {
     /// Makes the next instruction or charge poll.
@@ -38,7 +39,7 @@ impl Shared {
     }
 
     #[cold]
-    fn admits(&self, block: usize, heap: usize) -> bool {
+    pub(super) fn admits(&self, block: usize, heap: usize) -> bool {
         self.poll_soon();
         let limit = self.limit.get();
         // Small blocks always pass: Lua makes some outside any protected call, and the poll is near.
@@ -50,35 +51,6 @@ impl Shared {
             self.abort_location.take();
         }
         false
-    }
-}
-
-/// `lua_Alloc`
-pub unsafe extern "C" fn allocate(
-    data: *mut c_void,
-    block: *mut c_void,
-    old: usize,
-    new: usize,
-) -> *mut c_void {
-    // SAFETY: `data` is the `Shared` given to `lua_newstate`.
-    let shared = unsafe { &*data.cast::<Shared>() };
-    // A size that is a multiple of 8 gets a block aligned to 8.
-    let (old, new) = ((old + 7) & !7, new.saturating_add(7) & !7);
-    let heap = (shared.heap.get() - old).saturating_add(new);
-    if new > old && (heap > shared.alarm.get() || new >= LARGE_BLOCK) && !shared.admits(new, heap) {
-        return ptr::null_mut();
-    }
-    shared.heap.set(heap);
-    match (NonNull::new(block.cast::<u8>()), new) {
-        (None, 0) => ptr::null_mut(),
-        (None, _) => memory::allocate(new).as_ptr().cast(),
-        (Some(block), 0) => {
-            // SAFETY: Lua passes a block from this function with the size that it asked for.
-            unsafe { memory::release(block, old) };
-            ptr::null_mut()
-        }
-        // SAFETY: as above.
-        (Some(block), _) => unsafe { memory::resize(block, old, new).as_ptr().cast() },
     }
 }
 
@@ -210,6 +182,19 @@ impl Frame<'_> {
     pub fn advance_collector(&self) {
         // SAFETY: as above.
         unsafe { ffi::lua_gc(self.state(), ffi::LUA_GCSTEP, 0) };
+    }
+
+    /// Puts the next cycle off, if the heap is small.
+    #[inline]
+    pub(super) fn pace_collector(&self) {
+        const BETWEEN_CYCLES: u8 = 0;
+        // SAFETY: the threshold only says when the next step is due.
+        unsafe {
+            let global = (*self.thread).global;
+            if (*global).collector_phase == BETWEEN_CYCLES {
+                (*global).threshold = (*global).threshold.max((*global).estimate + COLLECTOR_GAP);
+            }
+        }
     }
 
     /// Has the collector's settings put back when the run ends.

@@ -13,7 +13,9 @@
 #![allow(unsafe_code)]
 
 mod arguments;
+mod bytecode;
 mod call;
+mod heap;
 mod inspect;
 mod layout;
 mod limits;
@@ -111,6 +113,8 @@ struct Shared {
     fuel: Cell<isize>,
     /// The thread that is executing: the main one or a coroutine.
     running: Cell<*mut Thread>,
+    /// What a table with no fields points to.
+    no_nodes: Cell<*mut layout::Node>,
     collector_changed: Cell<bool>,
     abort: Cell<Option<Abort>>,
     abort_location: RefCell<Option<Location>>,
@@ -135,6 +139,7 @@ impl Lua {
             in_rust: Cell::new(true),
             fuel: Cell::new(0),
             running: Cell::new(ptr::null_mut()),
+            no_nodes: Cell::new(ptr::null_mut()),
             collector_changed: Cell::new(false),
             abort: Cell::new(None),
             abort_location: RefCell::new(None),
@@ -143,9 +148,12 @@ impl Lua {
         })));
         // SAFETY: `shared` outlives the state, and its allocator cannot fail now, so nothing here throws.
         unsafe {
-            let state = ffi::lua_newstate(limits::allocate, shared.as_ptr().cast::<c_void>());
+            let state = ffi::lua_newstate(heap::reallocate, shared.as_ptr().cast::<c_void>());
             ffi::lua_sethook(state, Some(limits::hook), ffi::LUA_MASKCOUNT, limits::HOOK_INTERVAL);
             layout::verify(state, limits::HOOK_INTERVAL);
+            ffi::lua_createtable(state, 0, 0);
+            shared.as_ref().no_nodes.set((*ffi::lua_topointer(state, 1).cast::<layout::Table>()).nodes);
+            ffi::lua_settop(state, 0);
             for open in [ffi::luaopen_base, ffi::luaopen_table, ffi::luaopen_string, ffi::luaopen_math] {
                 ffi::lua_pushcclosure(state, open, 0);
                 ffi::lua_call(state, 0, 0);
@@ -188,6 +196,7 @@ impl Lua {
             (*main).hook_countdown = limits::HOOK_INTERVAL;
             Frame::new(main)
         };
+        frame.pace_collector();
         let result = work(&mut frame);
         frame.set_top(0);
         if shared.collector_changed.take() {

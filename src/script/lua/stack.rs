@@ -235,6 +235,13 @@ impl<'a> Frame<'a> {
         if (1..=self.arguments).contains(&index) { unsafe { text_of(self.value(index)) } } else { None }
     }
 
+    /// [`Self::arg_string`] of each argument.
+    #[inline]
+    pub fn arg_strings(&self) -> impl ExactSizeIterator<Item = Option<&'a [u8]>> {
+        // SAFETY: the arguments stay in their slots until the native returns.
+        (0..self.arguments as usize).map(|offset| unsafe { text_of(*(*self.thread).base.add(offset)) })
+    }
+
     /// Whether the value is a function written in Lua.
     pub fn is_lua_function(&self, index: Index) -> bool {
         let value = self.value(index);

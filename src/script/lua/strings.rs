@@ -5,20 +5,16 @@
 //! These three functions are all that `lstring.c` defines, so the linker never takes that file from the
 //! library. They may be left by Lua's out-of-memory throw, so they hold nothing with a destructor.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 use std::hash::{BuildHasher, Hasher};
 use std::{ptr, slice};
 
 use foldhash::fast::FixedState;
 use mlua::ffi;
 
-use super::layout::{Table, Text, Thread, Userdata};
+use super::heap::{allocate, luaM_realloc_};
+use super::layout::{Table, Text, Thread, Userdata, WHITE_BITS};
 
-unsafe extern "C-unwind" {
-    fn luaM_realloc_(thread: *mut Thread, block: *mut c_void, old: usize, new: usize) -> *mut c_void;
-}
-
-const WHITE_BITS: u8 = 0b11;
 const SWEEPING_STRINGS: u8 = 2;
 
 /// Up to this length the hash is Lua's own over every byte, which gives `pairs` and `cjson.encode` the order
@@ -58,8 +54,7 @@ pub unsafe fn intern(thread: *mut Thread, bytes: &[u8]) -> *mut Text {
             }
             text = (*text).next;
         }
-        let text =
-            luaM_realloc_(thread, ptr::null_mut(), 0, size_of::<Text>() + bytes.len() + 1).cast::<Text>();
+        let text = allocate(thread, size_of::<Text>() + bytes.len() + 1).cast::<Text>();
         let (tag, marked) = (ffi::LUA_TSTRING as u8, (*global).current_white & WHITE_BITS);
         text.write(Text { next: *bucket, tag, marked, reserved: 0, hash, len: bytes.len() });
         let body = text.add(1).cast::<u8>();
@@ -118,7 +113,7 @@ unsafe extern "C-unwind" fn luaS_newudata(
     unsafe {
         let global = (*thread).global;
         let size = size_of::<Userdata>().saturating_add(len);
-        let data = luaM_realloc_(thread, ptr::null_mut(), 0, size).cast::<Userdata>();
+        let data = allocate(thread, size).cast::<Userdata>();
         let (tag, marked) = (ffi::LUA_TUSERDATA as u8, (*global).current_white & WHITE_BITS);
         let next = (&raw mut (*(*global).main_thread).next).replace(data.cast());
         data.write(Userdata { next, tag, marked, metatable: ptr::null_mut(), environment, len });

@@ -4,11 +4,19 @@
 //! [`Frame::arg_table`].
 
 use std::ffi::c_int;
+use std::ptr::null_mut;
 
 use mlua::ffi;
 
-use super::layout::{BLACK, Table, Value};
-use super::{Frame, Index, Kind, to_c_int};
+use super::layout::{BLACK, Table, Text, Value, WHITE_BITS};
+use super::{Frame, Index, Kind, heap, strings, to_c_int};
+
+unsafe extern "C-unwind" {
+    fn luaC_barrierback(state: *mut ffi::lua_State, table: *mut Table);
+}
+
+/// Lua throws when asked for a part with more than 2^26 slots.
+const MOST_SLOTS: usize = 1 << 24;
 
 /// The key under which a read-only view's metatable holds the real table. Scripts cannot make tokens.
 const VIEW_TARGET: usize = 1;
@@ -18,7 +26,7 @@ const VIEW_TARGET: usize = 1;
 pub struct Cursor(usize);
 
 impl Frame<'_> {
-    #[inline]
+    #[inline(always)]
     fn table(&self, index: Index) -> *mut Table {
         let value = self.value(index);
         assert!(value.tag == ffi::LUA_TTABLE, "not a table");
@@ -29,11 +37,74 @@ impl Frame<'_> {
     /// Pushes a table with room for `items` array elements and `fields` others.
     #[inline]
     pub fn push_table(&self, items: usize, fields: usize) {
-        /// Lua throws when asked for a part with more than 2^26 slots.
-        const MOST: usize = 1 << 24;
+        if fields == 0 {
+            return self.push_array(items.min(MOST_SLOTS));
+        }
         self.make_room(1);
         // SAFETY: there is room, the sizes are in range, and allocation cannot fail.
-        unsafe { ffi::lua_createtable(self.state(), to_c_int(items.min(MOST)), to_c_int(fields.min(MOST))) };
+        unsafe {
+            ffi::lua_createtable(
+                self.state(),
+                to_c_int(items.min(MOST_SLOTS)),
+                to_c_int(fields.min(MOST_SLOTS)),
+            )
+        };
+    }
+
+    /// What `lua_createtable` does for a table with no fields, at a third of the cost.
+    #[inline]
+    fn push_array(&self, len: usize) {
+        self.let_collector_work();
+        // SAFETY: allocation cannot fail, and the table is whole and on the stack before anything can collect.
+        unsafe {
+            let (global, nodes) = ((*self.thread).global, self.shared.no_nodes.get());
+            let array: *mut Value = if len == 0 {
+                null_mut()
+            } else {
+                heap::allocate(self.thread, len * size_of::<Value>()).cast()
+            };
+            (0..len).for_each(|position| array.add(position).write(Value::NIL));
+            let table = heap::allocate(self.thread, size_of::<Table>());
+            table.cast::<Table>().write(Table {
+                next: std::mem::replace(&mut (*global).objects, table),
+                tag: ffi::LUA_TTABLE as u8,
+                marked: (*global).current_white & WHITE_BITS,
+                flags: u8::MAX,
+                log_nodes: 0,
+                metatable: null_mut(),
+                array,
+                nodes,
+                last_free: nodes,
+                gray_list: null_mut(),
+                array_len: len as c_int,
+            });
+            self.push(Value::object(ffi::LUA_TTABLE, table));
+        }
+    }
+
+    /// Stores `texts` in the value on top of the stack, if that is a table just like a new array of as many.
+    #[inline]
+    pub fn refill(&mut self, texts: &[&[u8]]) -> bool {
+        if self.kind(-1) != Kind::Table {
+            return false;
+        }
+        self.let_collector_work();
+        let table = self.table(-1);
+        // SAFETY: the array has a slot for each text. Nothing collects after the barrier, so one is enough.
+        unsafe {
+            let is_bare = (*table).nodes == self.shared.no_nodes.get() && (*table).metatable.is_null();
+            if !is_bare || (*table).array_len as usize != texts.len() {
+                return false;
+            }
+            if (*table).marked & BLACK != 0 {
+                luaC_barrierback(self.state(), table);
+            }
+            for (position, text) in texts.iter().enumerate() {
+                let text = strings::intern(self.thread, text);
+                (*table).array.add(position).write(Value::object(ffi::LUA_TSTRING, text.cast()));
+            }
+        }
+        true
     }
 
     /// The length of a table, as `#` gives it.
@@ -53,7 +124,7 @@ impl Frame<'_> {
     }
 
     /// Pushes `table[position]`.
-    #[inline]
+    #[inline(always)]
     pub fn get_index(&self, table: Index, position: c_int) {
         let (raw, table) = (self.table(table), self.absolute(table));
         // SAFETY: the position is checked against the array part, and otherwise there is room for the result.
@@ -68,7 +139,7 @@ impl Frame<'_> {
     }
 
     /// Pops a value into `table[position]`.
-    #[inline]
+    #[inline(always)]
     pub fn set_index(&mut self, table: Index, position: c_int) {
         let raw = self.table(table);
         self.assert_removable(1);
@@ -86,10 +157,22 @@ impl Frame<'_> {
     /// Replaces the key on top of the stack with `table[key]`.
     #[inline]
     pub fn get(&mut self, table: Index) {
-        self.table(table);
+        let (raw, key) = (self.table(table), self.value(-1));
         self.assert_removable(1);
-        // SAFETY: the index holds a table, and there is a key.
-        unsafe { ffi::lua_rawget_(self.state(), table) };
+        // SAFETY: the index holds a table, and there is a key. A string is found in the chain of its hash.
+        unsafe {
+            if key.tag != ffi::LUA_TSTRING {
+                return ffi::lua_rawget_(self.state(), table);
+            }
+            let hash = (*key.payload.object.cast::<Text>()).hash as usize;
+            let mut node = (*raw).nodes.add(hash & ((1 << (*raw).log_nodes) - 1));
+            while !node.is_null()
+                && ((*node).key_tag != key.tag || (*node).key_payload.object != key.payload.object)
+            {
+                node = (*node).next;
+            }
+            (*self.thread).top.sub(1).write(if node.is_null() { Value::NIL } else { (*node).value });
+        }
     }
 
     /// Pops a value and the key below it into `table`. Nil and NaN cannot be keys: then it stores nothing and

@@ -353,3 +353,51 @@ fn an_overrunning_function_makes_others_busy_and_is_unkillable_after_a_write() {
     db.run_as("other", "GET n").is("20");
     db.run("FUNCTION KILL").is_error("NOTBUSY No scripts in execution right now.");
 }
+
+#[test]
+fn keys_and_arguments_show_nothing_of_the_run_before() {
+    let mut db = crate::engine::testing::TestEngine::new();
+    let report =
+        "local n = 0 for _ in pairs(KEYS) do n = n + 1 end return {n, #KEYS, KEYS[1], ARGV[1], KEYS.x or 0}";
+    for meddling in [
+        "KEYS[1] = nil ARGV[1] = {}",
+        "KEYS[2] = 'more'",
+        "KEYS.x = 1",
+        "setmetatable(KEYS, {__index = {x = 1}})",
+        "table.remove(KEYS) collectgarbage()",
+        "for i = 1, 3000 do collectgarbage('step', 0) KEYS[1] = {i} end",
+    ] {
+        db.call(&["EVAL", meddling, "1", "old", "old"]).is_null();
+        db.call(&["EVAL", report, "1", "key", "word"]).is("[1 1 key word 0]");
+    }
+    // The tables live through many cycles of the collector, and what they are given must too.
+    for round in 0..5000 {
+        let word = format!("{round:0200}");
+        db.call(&["EVAL", "local junk = ('x'):rep(300) .. KEYS[1] return ARGV[1]", "1", &word[100..], &word])
+            .is(&word);
+    }
+}
+
+#[test]
+fn a_library_field_reads_and_fails_as_it_does_through_a_local() {
+    let mut db = crate::engine::testing::TestEngine::new();
+    let long_list = format!("local a, b, c, d, e, f, g, h = 1 h = {{{}}} return #h", "0,".repeat(26_000));
+    db.call(&["EVAL", &long_list, "0"]).is("26000");
+    for source in [
+        "return LIB.floor(LIB.pi)",
+        "return (nil or LIB).huge > 0 and type(LIB.missing)",
+        "local function inner() return LIB.max(1, 2) end return inner()",
+        "local held = LIB held = held.min return held(4, 3)",
+        "return select(2, pcall(function() return LIB.floor({}) + 1 end))",
+        "return select(2, pcall(function() return LIB.floor .. 'x' end))",
+        "return select(2, pcall(function() LIB.floor = LIB.ceil end))",
+        "return select(2, pcall(function() LIB.missing() end))",
+    ] {
+        let mut run = |name| {
+            db.call(&["EVAL", &format!("local lib = math {}", source.replace("LIB", name)), "0"]).text()
+        };
+        assert_eq!(run("math"), run("lib"), "{source}");
+    }
+    db.call(&["EVAL", "return pcall(function() _G.string.rep = nil end) or _G.string.rep('a', 2)", "0"])
+        .is("aa");
+}
