@@ -172,13 +172,13 @@ impl Context {
         exposure == Exposure::Yes || exposure == Exposure::Local && self.clients[self.caller].peer.is_local()
     }
 
-    /// Runs a command for a script. An error is returned and not replied.
+    /// Runs a command for a script. An error is returned and not replied. Its time includes the Lua code since the
+    /// last command or poll, which is a few microseconds at most.
     #[inline]
     pub fn call(&mut self, command: &'static Command, args: Args) -> Outcome {
         let Action::Run(handler) = command.action else {
             return Err(Error::Fixed("ERR This Redis command is not allowed from script"));
         };
-        self.clock.read();
         let call = self.begin_call();
         let outcome = handler(self, args);
         self.clock.read();

@@ -52,12 +52,10 @@ pub use args::Args;
 pub use context::Context;
 pub use error::{Error, JOURNAL_FULL, OUT_OF_MEMORY, Outcome, PRIMARY_DOWN};
 pub use migrate::Line;
-pub use row::{Action, Command, Flags};
+pub use row::{Action, Command, Flags, Group};
 pub use scripting::ScriptRequest;
 pub use server::Control;
 pub use table::{Refusal, all, by_id, lookup};
-
-use row::Group;
 
 fn families() -> Vec<(Group, Vec<Command>)> {
     vec![

@@ -9,12 +9,23 @@ const EMPTY: u16 = u16::MAX;
 
 struct Table {
     commands: Vec<Command>,
+    /// The name of each, as [`find`] compares it.
+    spellings: Vec<Spelling>,
     /// Ids of the top-level commands, by open addressing.
     buckets: [u16; 1 << BUCKET_BITS],
 }
 
+/// Both ends of a name, which hold all of one that has up to 16 bytes.
+type Ends = [u64; 2];
+
+struct Spelling {
+    ends: Ends,
+    /// The bits that tell the case of its letters.
+    case: Ends,
+}
+
 static TABLE: LazyLock<Table> = LazyLock::new(|| {
-    let mut table = Table { commands: Vec::new(), buckets: [EMPTY; _] };
+    let mut table = Table { commands: Vec::new(), spellings: Vec::new(), buckets: [EMPTY; _] };
     for (group, commands) in super::families() {
         for command in commands {
             table.commands.push(command.placed(table.commands.len(), group));
@@ -22,24 +33,37 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
     }
     for id in 0..table.commands.len() {
         let name = table.commands[id].name;
+        let case: Vec<u8> = name.bytes().map(|byte| byte ^ byte.to_ascii_uppercase()).collect();
+        table.spellings.push(Spelling { ends: ends(name.as_bytes()), case: ends(&case) });
         if let Some((container, _)) = name.split_once('|') {
             let container = table.commands.iter_mut().find(|command| command.name == container);
             container.expect("a subcommand has a container").subcommands.push(id);
         } else {
-            let free = probe(name.as_bytes()).find(|&bucket| table.buckets[bucket] == EMPTY);
+            let free = probe(ends(name.as_bytes())).find(|&bucket| table.buckets[bucket] == EMPTY);
             table.buckets[free.expect("the probe is endless")] = id as u16;
         }
     }
     table
 });
 
-/// The buckets to try, from a hash of a few letters that ignores their case.
 #[inline(always)]
-fn probe(name: &[u8]) -> impl Iterator<Item = usize> + use<> {
-    let letter = |index: usize| name.get(index).map_or(0, |letter| letter | 0x20);
-    let sample = [letter(0), letter(1), letter(name.len() / 2), letter(name.len().wrapping_sub(1))];
-    let hash = u32::from_le_bytes(sample).wrapping_add(name.len() as u32 * 0x8081).wrapping_mul(0x9e37_79b1);
-    ((hash >> (32 - BUCKET_BITS)) as usize..).map(|bucket| bucket % (1 << BUCKET_BITS))
+fn ends(name: &[u8]) -> Ends {
+    if let (Some(&head), Some(&tail)) = (name.first_chunk(), name.last_chunk()) {
+        [head, tail].map(u64::from_le_bytes)
+    } else if let (Some(&head), Some(&tail)) = (name.first_chunk(), name.last_chunk()) {
+        [head, tail].map(|end| u32::from_le_bytes(end).into())
+    } else if let (Some(&head), Some(&tail)) = (name.first_chunk(), name.last_chunk()) {
+        [head, tail].map(|end| u16::from_le_bytes(end).into())
+    } else {
+        [name.first().map_or(0, |&only| only.into()), 0]
+    }
+}
+
+/// The buckets to try, from a hash that ignores the case of letters.
+#[inline(always)]
+fn probe([head, tail]: Ends) -> impl Iterator<Item = usize> {
+    let hash = ((head ^ tail.rotate_left(24)) | 0x2020_2020_2020_2020).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    ((hash >> (64 - BUCKET_BITS)) as usize..).map(|bucket| bucket % (1 << BUCKET_BITS))
 }
 
 pub fn all() -> &'static [Command] {
@@ -54,14 +78,18 @@ pub fn by_id(id: usize) -> &'static Command {
 /// A top-level command.
 #[inline]
 pub fn find(name: &[u8]) -> Option<&'static Command> {
-    let table = &*TABLE;
-    let is_named = |command: &&Command| {
-        command.name.len() == name.len()
-            && command.name.bytes().zip(name).all(|(own, given)| own == given.to_ascii_lowercase())
-    };
-    probe(name.get(..64).unwrap_or(name))
-        .map_while(|bucket| table.commands.get(usize::from(table.buckets[bucket])))
-        .find(is_named)
+    let (table, given) = (&*TABLE, ends(name));
+    for bucket in probe(given) {
+        let id = usize::from(table.buckets[bucket]);
+        let (Spelling { ends, case }, command) = (table.spellings.get(id)?, &table.commands[id]);
+        if [given[0] | case[0], given[1] | case[1]] == *ends
+            && command.name.len() == name.len()
+            && (name.len() <= size_of::<Ends>() || command.name.as_bytes().eq_ignore_ascii_case(name))
+        {
+            return Some(command);
+        }
+    }
+    None
 }
 
 impl Command {
@@ -123,5 +151,26 @@ impl Refusal {
                 Error::Text(text.into())
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_found_in_any_case_and_with_no_other_change() {
+        for command in all().iter().filter(|command| !command.name.contains('|')) {
+            for (index, bit) in (0..command.name.len()).flat_map(|index| (0..8).map(move |bit| (index, bit)))
+            {
+                let mut name = command.name.as_bytes().to_vec();
+                name[index] ^= 1 << bit;
+                let expected = all().iter().find(|other| other.name.as_bytes().eq_ignore_ascii_case(&name));
+                assert_eq!(find(&name).map(|it| it.id), expected.map(|it| it.id), "{}", name.escape_ascii());
+            }
+            assert_eq!(find(command.name.to_uppercase().as_bytes()).map(|it| it.id), Some(command.id));
+            assert!(find(command.name.repeat(2).as_bytes()).is_none());
+        }
+        assert!(find(b"").is_none());
     }
 }

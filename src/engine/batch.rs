@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use bytes::{Buf, BytesMut};
 
+use super::prefetch::Prefetcher;
 use super::{Executor, Prepared};
 use crate::client::{Handle, Phase, Role};
 use crate::command::{self, Args, Command, Refusal};
@@ -19,9 +20,6 @@ const WINDOW: usize = 96;
 const MOST_OUTPUT: usize = 256 * 1024;
 /// It also ends after this many nanoseconds, so that a pipeline of slow commands does not starve the others.
 const TURN: u64 = 2_000_000;
-/// The keys of a smaller database are in the processor's cache already.
-const PREFETCH_FROM_KEYS: usize = 2048;
-const MOST_PREFETCHED: usize = 128;
 
 /// A connection's buffers, lent to the engine.
 #[derive(Default)]
@@ -67,7 +65,7 @@ pub(super) struct Frame {
 pub struct Scratch {
     arguments: Vec<&'static [u8]>,
     frames: Vec<Frame>,
-    hashes: Vec<u64>,
+    prefetcher: Prefetcher,
 }
 
 /// Empties a vector of slices, and reuses its allocation for slices of another lifetime.
@@ -145,13 +143,14 @@ impl Executor<'_> {
         until: u64,
         is_primary: bool,
     ) -> (usize, bool) {
-        let Scratch { mut arguments, mut frames, mut hashes } = std::mem::take(&mut self.scratch);
+        let Scratch { mut arguments, mut frames, mut prefetcher } = std::mem::take(&mut self.scratch);
         let (mut used, mut is_drained) = (0, false);
         'input: while !is_drained && self.can_go_on(until) {
             arguments.clear();
             frames.clear();
-            let (stop, parsed) = self.parse_window(input, used, &mut prepared, &mut arguments, &mut frames);
-            self.prefetch(&arguments, &frames, &mut hashes);
+            let (stop, parsed) =
+                self.parse_window(input, used, &mut prepared, &mut arguments, &mut frames, &mut prefetcher);
+            prefetcher.finish(self.cx.db.current().table(), &arguments, &frames);
             for frame in &frames {
                 let args = Args(&arguments[frame.arguments.clone()]);
                 if is_primary {
@@ -180,7 +179,7 @@ impl Executor<'_> {
                 Stop::Malformed(error) => self.refuse_input(&error),
             }
         }
-        self.scratch = Scratch { arguments: recycle(arguments), frames, hashes };
+        self.scratch = Scratch { arguments: recycle(arguments), frames, prefetcher };
         (used, is_drained)
     }
 
@@ -193,6 +192,7 @@ impl Executor<'_> {
         prepared: &mut Option<&mut Prepared>,
         arguments: &mut Vec<&'a [u8]>,
         frames: &mut Vec<Frame>,
+        prefetcher: &mut Prefetcher,
     ) -> (Stop, usize) {
         let mut parser = std::mem::take(&mut self.cx.client().parser);
         let (mut window, mut limits) = (WINDOW, Limits::bulk(self.cx.config.proto_max_bulk_len));
@@ -202,10 +202,17 @@ impl Executor<'_> {
         } else if self.cx.client().role == Role::Primary {
             limits = Limits::bulk(i64::MAX as usize);
         }
+        let table = self.cx.db.current().table();
+        let mut add = |frame: Frame, arguments: &[&[u8]]| {
+            if let Ok(command) = frame.command {
+                prefetcher.begin(table, command, &arguments[frame.arguments.start..]);
+            }
+            frames.push(frame);
+        };
         while arguments.len() < window {
             if let Some(frame) = prepared.as_mut().and_then(|prepared| prepared.next(input, arguments)) {
                 (at, parser) = (frame.end, Parser::default());
-                frames.push(frame);
+                add(frame, arguments);
                 continue;
             }
             let first = arguments.len();
@@ -217,31 +224,10 @@ impl Executor<'_> {
             }
             if arguments.len() > first {
                 let command = command::lookup(&arguments[first..]);
-                frames.push(Frame { command, arguments: first..arguments.len(), end: at });
+                add(Frame { command, arguments: first..arguments.len(), end: at }, arguments);
             }
         }
         (Stop::Full, at)
-    }
-
-    #[inline]
-    fn prefetch(&self, arguments: &[&[u8]], frames: &[Frame], hashes: &mut Vec<u64>) {
-        let table = self.cx.db.current().table();
-        if table.len() < PREFETCH_FROM_KEYS || arguments.len() <= 3 {
-            return;
-        }
-        hashes.clear();
-        for frame in frames {
-            let args = &arguments[frame.arguments.clone()];
-            let keys = frame.command.ok().and_then(|command| command.keys.first()?.0.locate(args));
-            for index in keys.into_iter().flatten().take(MOST_PREFETCHED - hashes.len()) {
-                let hash = table.hash(args[index]);
-                table.prefetch_slot(hash);
-                hashes.push(hash);
-            }
-        }
-        for &hash in &*hashes {
-            table.prefetch_item(hash);
-        }
     }
 
     /// Returns what [`Self::dispatch`] does.

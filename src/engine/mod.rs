@@ -19,6 +19,7 @@ mod following;
 mod limits;
 mod loading;
 pub mod metrics;
+mod prefetch;
 mod prepared;
 #[cfg(test)]
 pub mod testing;

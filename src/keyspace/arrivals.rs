@@ -1,7 +1,7 @@
 //! Taking in data from a snapshot: entry by entry, or a whole keyspace at once.
 
 use super::{Effect, Keyspace};
-use crate::collections::table::Item;
+use crate::collections::table::{Item, Prefetch};
 use crate::value::Entry;
 
 /// Entries are inserted this many at a time, so that their cache misses overlap.
@@ -16,7 +16,7 @@ impl Arrivals {
     pub fn add(&mut self, keyspace: &mut Keyspace, db: usize, entry: Entry) -> Result<(), String> {
         let too_few = || format!("database {db} is beyond the setting 'databases'");
         let table = keyspace.databases.get(db).ok_or_else(too_few)?.table();
-        table.prefetch_slot(table.hash(entry.key()));
+        table.prefetch_key(entry.key());
         self.0.push((db, entry));
         if self.0.len() == GROUP { self.finish(keyspace) } else { Ok(()) }
     }

@@ -2,9 +2,11 @@
 
 mod extended;
 
+use std::num::NonZero;
 use std::ops::Deref;
 
-use lexical_write_float::{FormattedSize, ToLexical};
+use lexical_write_float::format::STANDARD;
+use lexical_write_float::{FormattedSize, Options, ToLexicalWithOptions};
 
 pub use extended::Extended;
 
@@ -105,6 +107,7 @@ impl Digits {
     }
 
     fn fraction(value: f64) -> Self {
+        const PLAIN: Options = Options::builder().positive_exponent_break(NonZero::new(15)).build_strict();
         if value.is_nan() {
             return Self::from_text("nan");
         }
@@ -114,7 +117,14 @@ impl Digits {
             return out;
         }
         let mut buffer = [0; f64::FORMATTED_SIZE_DECIMAL];
-        let text = str::from_utf8(value.abs().to_lexical(&mut buffer)).expect("digits are ASCII");
+        let text = value.abs().to_lexical_with_options::<STANDARD>(&mut buffer, &PLAIN);
+        let decimals = text.iter().rev().position(|&byte| byte == b'.').unwrap_or(0);
+        // The usual case, in which the layout is Redis's already.
+        if (0.001..1e4).contains(&value.abs()) || (1e4..1e15).contains(&value.abs()) && decimals < 7 {
+            out.push(text);
+            return out;
+        }
+        let text = str::from_utf8(text).expect("digits are ASCII");
         let (mantissa, power) = text.split_once('e').unwrap_or((text, "0"));
         let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
         let mut all = Self::from_text(whole);

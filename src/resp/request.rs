@@ -139,6 +139,24 @@ type Split<'a> = (&'a [u8], &'a [u8]);
 
 #[inline(always)]
 fn bulk(input: &[u8], limits: Limits) -> Result<Option<Split<'_>>, ProtocolError> {
+    // No limit is below 100.
+    let (len, body) = match *input {
+        [b'$', ones @ b'0'..=b'9', b'\r', _, ref body @ ..] => (usize::from(ones - b'0'), body),
+        [b'$', tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', _, ref body @ ..] => {
+            (usize::from(tens - b'0') * 10 + usize::from(ones - b'0'), body)
+        }
+        _ => return long_bulk(input, limits),
+    };
+    Ok(split_bulk(body, len))
+}
+
+#[inline(always)]
+fn split_bulk(body: &[u8], len: usize) -> Option<Split<'_>> {
+    body.split_at_checked(len + 2).map(|(framed, rest)| (&framed[..len], rest))
+}
+
+#[inline(never)]
+fn long_bulk(input: &[u8], limits: Limits) -> Result<Option<Split<'_>>, ProtocolError> {
     let Some((len, header_len)) = header(input, "bulk count string")? else { return Ok(None) };
     if input[0] != b'$' {
         return Err(ProtocolError::ExpectedBulk(input[0]));
@@ -152,7 +170,7 @@ fn bulk(input: &[u8], limits: Limits) -> Result<Option<Split<'_>>, ProtocolError
             ProtocolError::InvalidBulkLength
         });
     }
-    Ok(input[header_len..].split_at_checked(len + 2).map(|(framed, rest)| (&framed[..len], rest)))
+    Ok(split_bulk(&input[header_len..], len))
 }
 
 /// The number on a line such as `$12`, if it is one, and the line's length.
@@ -160,8 +178,8 @@ fn bulk(input: &[u8], limits: Limits) -> Result<Option<Split<'_>>, ProtocolError
 fn header(input: &[u8], what: &'static str) -> Result<Option<(Option<i64>, usize)>, ProtocolError> {
     let digit = |byte: u8| i64::from(byte - b'0');
     Ok(match *input {
-        [b'$' | b'*', ones @ b'0'..=b'9', b'\r', _, ..] => Some((Some(digit(ones)), 4)),
-        [b'$' | b'*', tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', _, ..] => {
+        [b'*', ones @ b'0'..=b'9', b'\r', _, ..] => Some((Some(digit(ones)), 4)),
+        [b'*', tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', _, ..] => {
             Some((Some(digit(tens) * 10 + digit(ones)), 5))
         }
         _ => match memchr::memchr(b'\r', input) {

@@ -65,6 +65,11 @@ pub trait Measure {
     /// Bytes of memory, estimated from up to `samples` elements or chunks.
     fn footprint(&self, samples: usize) -> usize;
 
+    /// The table that finds its members, if it has one.
+    fn table(&self) -> Option<&dyn crate::collections::table::Prefetch> {
+        None
+    }
+
     /// Whether the key goes when the value is in this state.
     fn is_spent(&self) -> bool {
         self.elements() == 0

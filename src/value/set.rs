@@ -67,6 +67,10 @@ impl From<SetView<'_>> for LargeSet {
 }
 
 impl Measure for LargeSet {
+    fn table(&self) -> Option<&dyn crate::collections::table::Prefetch> {
+        Some(&self.members)
+    }
+
     fn elements(&self) -> usize {
         self.members.len()
     }

@@ -5,6 +5,7 @@
 //! hashes. A scan's cursor is therefore just a hash, valid across any resize, and the order of iteration
 //! depends on the contents alone, not on their history.
 
+mod prefetch;
 mod sample;
 mod segment;
 #[cfg(test)]
@@ -17,7 +18,8 @@ use std::sync::LazyLock;
 use foldhash::SharedSeed;
 use foldhash::quality::SeedableRandomState;
 
-use crate::memory::{self, Mover};
+use crate::memory::Mover;
+pub use prefetch::Prefetch;
 use segment::{MOST_SLOTS, Segment};
 
 /// The due time of an item that has none.
@@ -168,25 +170,6 @@ impl<T: Item> Table<T> {
     #[inline(never)]
     fn sorts_after(&self, item: &T, hash: u64) -> bool {
         self.hash(item.key()) > hash
-    }
-
-    /// The first of two steps that overlap the cache misses of several lookups.
-    #[inline]
-    pub fn prefetch_slot(&self, hash: u64) {
-        let segment = self.segment_of(hash).1;
-        let home = segment.slots.as_ptr().wrapping_add(segment.home(segment.tag(hash)));
-        memory::prefetch(home);
-        memory::prefetch(home.wrapping_add(7));
-    }
-
-    /// The second step.
-    #[inline]
-    pub fn prefetch_item(&self, hash: u64) {
-        let segment = self.segment_of(hash).1;
-        let tag = segment.tag(hash);
-        if let Some(item) = segment.item(segment.seek(tag)).filter(|item| item.tag() == tag) {
-            item.prefetch();
-        }
     }
 
     /// Adds the item whose key was found missing.

@@ -200,6 +200,10 @@ impl<'a> FromIterator<(&'a [u8], &'a [u8])> for LargeHash {
 }
 
 impl Measure for LargeHash {
+    fn table(&self) -> Option<&dyn crate::collections::table::Prefetch> {
+        Some(&self.pairs)
+    }
+
     fn elements(&self) -> usize {
         self.pairs.len()
     }

@@ -208,6 +208,10 @@ impl Clone for LargeZSet {
 }
 
 impl Measure for LargeZSet {
+    fn table(&self) -> Option<&dyn crate::collections::table::Prefetch> {
+        Some(&self.records)
+    }
+
     fn elements(&self) -> usize {
         self.len()
     }
