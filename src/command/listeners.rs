@@ -42,7 +42,7 @@ impl Context {
             }
             match effect {
                 Effect::Key { db, key, change, event } => {
-                    if tracking.is_on() && change != Change::Notice {
+                    if tracking.is_on() && !matches!(change, Change::Notice | Change::Stirred) {
                         tracking.invalidate(clients, key, (change == Change::Written).then_some(*caller));
                     }
                     if !notices.is_empty() {

@@ -47,6 +47,8 @@ pub enum Change {
     Expired,
     /// The key was removed to make room.
     Evicted,
+    /// The key counts as unchanged, but those who wait on it must look again.
+    Stirred,
     /// Nothing more changed: the effect is only its event.
     Notice,
 }

@@ -6,6 +6,9 @@
 use crate::number::Digits;
 use crate::resp::write_command;
 
+/// A buffer that one large unit grew beyond this is not kept for the next.
+const KEPT_BYTES: usize = 1 << 20;
+
 #[derive(Default)]
 pub struct Stream {
     /// Whether anything consumes it. If not, nothing is added to it.
@@ -80,7 +83,7 @@ impl Stream {
         }
         self.commands = 0;
         self.bytes.clear();
-        self.bytes.shrink_to(1 << 20);
+        self.bytes.shrink_to(KEPT_BYTES);
     }
 }
 
@@ -136,6 +139,9 @@ impl Log {
             [&mut self.file, &mut self.replicas].into_iter().zip(mark.0)
         {
             stream.bytes.truncate(bytes);
+            if bytes == 0 {
+                stream.bytes.shrink_to(KEPT_BYTES);
+            }
             (stream.commands, stream.selected) = (commands, selected);
         }
     }

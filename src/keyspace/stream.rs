@@ -7,7 +7,7 @@ use std::ops::Bound;
 
 use super::journal::Operands;
 use super::writer::Undo;
-use super::{Event, Log, Writer};
+use super::{Change, Event, Log, Writer};
 use crate::value::stream::{
     Cursor, Delivery, Fill, Group, History, Id, LargeStream, Node, NodeLimits, Pending, Place, Times,
 };
@@ -174,12 +174,19 @@ impl Writer<'_, Stream> {
         });
     }
 
-    /// Returns whether the group was there. This writes the key, so that the group's waiters find out.
+    /// Returns whether the group was there. Quiet, but it is counted and announced, and wakes the key's waiters.
     pub fn destroy_group(&mut self, name: &[u8]) -> bool {
-        let (stream, mut undo) = self.open_stream();
-        let Some((name, group)) = stream.groups.remove_entry(name) else { return false };
-        undo.keep(group.footprint(), move |large| drop(stream_of(large).groups.insert(name, group)));
-        true
+        let existed = self.quietly(|stream, mut undo| {
+            let Some((name, group)) = stream.groups.remove_entry(name) else { return false };
+            undo.keep(group.footprint(), move |large| drop(stream_of(large).groups.insert(name, group)));
+            true
+        });
+        if existed {
+            self.count(None);
+            let event = Event::of(Kind::Stream, "xgroup-destroy");
+            self.slot.unit.effects.push(self.slot.db, self.slot.key, Change::Stirred, event);
+        }
+        existed
     }
 
     /// Quiet, as are the changes below.

@@ -176,6 +176,7 @@ fn an_undone_unit_gives_its_memory_back() {
     let mut db = listening();
     db.run("CONFIG SET stream-node-max-bytes 0").is("OK");
     db.feed("main", b"SETRANGE string 5000 x\r\nXADD stream 1 f v\r\nHSET hash f v\r\n").is("5001 1-0 1");
+    db.with(|cx| cx.db.unit.log.replicas.restart(true));
     for writes in [
         "redis.call('SETRANGE', 'string', 4e6, 'x')",
         "redis.call('XADD', 'stream', '*', 'f', ('x'):rep(4e6))",
@@ -184,7 +185,7 @@ fn an_undone_unit_gives_its_memory_back() {
     ] {
         let script = format!("#!lua flags=rollback\n{writes} return {{err = 'NO way'}}");
         let kept = growth(&mut db, |db| db.call(&["EVAL", &script, "0"]).is_error("NO way"));
-        assert!(kept < 1 << 20, "{kept} bytes after {writes}");
+        assert!(kept < 2 << 20, "{kept} bytes after {writes}");
     }
 }
 
@@ -198,4 +199,35 @@ fn a_client_that_waited_or_listened_on_many_names_leaves_no_memory_behind() {
         });
         assert!(kept < 1 << 20, "{kept} bytes after {command}");
     }
+}
+
+#[test]
+fn set_takes_nx_or_xx_after_a_comparison_and_needs_both_to_hold() {
+    let mut db = TestEngine::new();
+    db.run("SET k a XX IFNE x").is_error("ERR syntax error");
+    db.run("SET k a IFNE x XX").is_null();
+    db.run("SET k a IFNE x NX").is("OK");
+    db.run("SET k b IFEQ a NX").is_null();
+    db.run("SET k b IFEQ x XX").is_null();
+    db.run("SET k b IFEQ a XX").is("OK");
+    db.run("MSETEX 1 k c IFEQ b XX").is_error("ERR syntax error");
+}
+
+#[test]
+fn an_error_that_would_break_the_protocol_in_redis_is_one_whole_reply() {
+    let mut db = TestEngine::new();
+    db.run("SET k v").is("OK");
+    db.run("SET k w IFDNE short GET").is_error("ERR must be exactly 16 hexadecimal characters");
+    db.run(r#"FUNCTION LIST "a\r\nb""#).is_error("ERR Unknown argument a  b");
+}
+
+#[test]
+fn destroying_a_group_releases_its_readers_but_aborts_no_watcher() {
+    let mut db = listening();
+    db.run("XGROUP CREATE k g 0 MKSTREAM").is("OK");
+    db.run_as("reader", "XREADGROUP GROUP g ann BLOCK 0 STREAMS k >").is_pending();
+    db.run("WATCH k").is("OK");
+    assert_eq!(events(&mut db, "XGROUP DESTROY k g"), "xgroup-destroy");
+    assert!(db.receive("reader").0.starts_with(b"-NOGROUP"));
+    db.feed("main", b"MULTI\r\nEXEC\r\n").is("OK []");
 }
