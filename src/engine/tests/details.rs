@@ -231,3 +231,11 @@ fn destroying_a_group_releases_its_readers_but_aborts_no_watcher() {
     assert!(db.receive("reader").0.starts_with(b"-NOGROUP"));
     db.feed("main", b"MULTI\r\nEXEC\r\n").is("OK []");
 }
+
+#[test]
+fn a_name_is_checked_past_a_zero_byte() {
+    let mut db = TestEngine::new();
+    for command in ["CLIENT SETNAME", "CLIENT SETINFO LIB-NAME", "HELLO 2 SETNAME"] {
+        assert!(db.run(&format!(r#"{command} "a\x00b""#)).text().contains("cannot contain"), "{command}");
+    }
+}

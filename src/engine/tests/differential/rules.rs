@@ -100,6 +100,8 @@ pub fn is_avoided(words: &Words) -> bool {
             words.windows(2).any(is_target) && (has(words, "STOREDIST") || !reads(words, "geo:"))
         }
         "zrangestore" => words[1].starts_with(b"lex:") && !reads(words, "lex:"),
+        // Redis checks a name only up to a zero byte.
+        "client|setname" | "client|setinfo" | "hello" => has(words, "a\0b"),
         // Redis lacks their option ROLLBACK.
         "script|kill" | "function|kill" => words.len() > 2,
         _ => is_excluded(command),
