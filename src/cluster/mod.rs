@@ -14,6 +14,8 @@ mod node;
 mod operations;
 mod ownership;
 mod report;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

@@ -50,10 +50,6 @@ impl Cluster {
         line
     }
 
-    pub fn reset_stats(&mut self) {
-        (self.sent, self.received, self.overflowed_links) = Default::default();
-    }
-
     pub fn info(&self) -> String {
         let slots = |holds: fn(&Node) -> bool| {
             self.nodes().filter(|it| holds(it)).map(|it| it.slots.len()).sum::<usize>()

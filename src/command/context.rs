@@ -138,7 +138,6 @@ impl Context {
         self.stats = Stats::new(self.stats.commands.len());
         self.db.counters = Default::default();
         self.replication.counters = Default::default();
-        self.cluster.iter_mut().for_each(|member| member.reset_stats());
         self.scripting.census.evicted_scripts = 0;
         crate::keyspace::reclaim::FREED.store(0, std::sync::atomic::Ordering::Relaxed);
     }
