@@ -91,7 +91,7 @@ impl Cluster {
             Body::Heartbeat(beat, gossip, extensions) => {
                 match ends {
                     Some((remote, _)) => self.set_contact(sender, reached_at(&header.contact, remote)),
-                    None if *beat == Beat::Pong => self.take_pong(sender, header),
+                    None if *beat == Beat::Pong => self.take_pong(sender),
                     None => {}
                 }
                 self.take_role(link, sender, header);
@@ -149,17 +149,6 @@ impl Cluster {
                 Duties::SAVE_SOON
             });
         }
-    }
-
-    fn take_pong(&mut self, sender: usize, header: &Header) {
-        let node = &mut self.nodes[sender];
-        (node.pinged_at, node.ponged_at) = (0, self.facts.now);
-        // A node that was met by its bus port tells its client ports now.
-        if node.port == 0 && node.tls_port == 0 {
-            let contact = Contact { ip: node.ip.clone(), bus_port: node.bus_port, ..header.contact };
-            self.set_contact(sender, contact);
-        }
-        self.acquit(sender);
     }
 
     fn take_names(&mut self, sender: usize, header: &Header, extensions: &[Extension]) {

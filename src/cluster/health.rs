@@ -73,9 +73,10 @@ impl Cluster {
         }
     }
 
-    /// Follows a pong. A failed primary stays so for long enough that an election under way can end.
-    pub(super) fn acquit(&mut self, place: usize) {
+    /// A failed primary stays so for long enough that an election under way can end.
+    pub(super) fn take_pong(&mut self, place: usize) {
         let node = &mut self.nodes[place];
+        (node.pinged_at, node.ponged_at) = (0, self.facts.now);
         let is_awaited = node.is_voter() && self.facts.now - node.failed_at <= 2 * self.settings.timeout;
         if node.is_suspected() || node.has_failed() && !is_awaited {
             tracing::info!("The node {node} is back");

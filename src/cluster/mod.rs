@@ -14,6 +14,7 @@ mod node;
 mod operations;
 mod ownership;
 mod report;
+mod settings;
 #[cfg(test)]
 mod tests;
 
@@ -27,20 +28,18 @@ pub use member::{Member, Outbox};
 pub use message::{Body, Message};
 pub use node::{Id, Node, SLOTS, Slot, Slots};
 pub use operations::{Done, Manner};
+pub use settings::{BUS_OFFSET, bus_port};
 
 use crate::config::Config;
 use crate::replication::Address;
 use election::{Election, Handover};
 use links::Link;
 use node::Flags;
+use settings::{FOREVER, Settings};
 
 /// The place of this node among the nodes, and the mark of a slot that has no owner.
 const ME: usize = 0;
 const NOBODY: u32 = u32::MAX;
-/// From a client port to the bus port that goes with it by default.
-pub const BUS_OFFSET: u16 = 10_000;
-/// Longer periods are cut to this many milliseconds, so that sums of them cannot overflow.
-const FOREVER: i64 = 1 << 36;
 
 /// What the server around the state machine looks like at the moment.
 #[derive(Clone, Copy, Default)]
@@ -88,25 +87,6 @@ enum Transfer {
     Importing(Id),
 }
 
-/// Periods are in milliseconds.
-#[derive(Default)]
-struct Settings {
-    timeout: i64,
-    ping_interval: i64,
-    blacklist_ttl: i64,
-    handover_timeout: i64,
-    /// How long a replica may have been out of touch and still stand for election, if that is limited.
-    most_silence: Option<i64>,
-    needs_full_coverage: bool,
-    allows_migration: bool,
-    migration_barrier: usize,
-    announced_ip: String,
-    endpoint_type: &'static str,
-    /// Whether the bus uses TLS, which makes the TLS port the first of a node's two.
-    is_tls: bool,
-    replicates_by_tls: bool,
-}
-
 pub struct Cluster {
     is_up: bool,
     nodes: IndexMap<Id, Node, foldhash::fast::RandomState>,
@@ -146,20 +126,6 @@ pub struct Cluster {
     pub lost: Slots,
 }
 
-/// The port that the bus listens on.
-pub fn bus_port(config: &Config) -> Result<u16, String> {
-    let port = if config.network.tls_cluster { config.network.tls_port } else { config.network.port };
-    match config.cluster.port {
-        0 if port == 0 => {
-            Err("the cluster bus needs cluster-port, since there is no client port to go by".into())
-        }
-        0 => port
-            .checked_add(BUS_OFFSET)
-            .ok_or(format!("port {port} is too high for the default cluster-port")),
-        given => Ok(given),
-    }
-}
-
 impl Cluster {
     /// A primary that has no slots and knows no other node.
     pub fn new(config: &Config, seed: u64) -> Self {
@@ -195,45 +161,6 @@ impl Cluster {
         cluster.add_node(id, Flags::MYSELF | Flags::PRIMARY);
         cluster.configure(config, bus_port(config).unwrap_or(0));
         cluster
-    }
-
-    pub fn configure(&mut self, config: &Config, bus_port: u16) {
-        let (given, network) = (&config.cluster, &config.network);
-        let period = |milliseconds: u64| milliseconds.min(FOREVER as u64) as i64;
-        let silence = period(given.node_timeout.saturating_mul(given.replica_validity_factor + 1))
-            + period(config.replication.ping_replica_period.saturating_mul(1000));
-        let me = &mut self.nodes[ME];
-        if given.announce_ip != self.settings.announced_ip {
-            (me.ip, self.knows_own_ip) = (given.announce_ip.clone(), false);
-        }
-        let announced = |port: u16, own: u16| if port == 0 { own } else { port };
-        me.port = announced(given.announce_port, network.port);
-        me.tls_port = announced(given.announce_tls_port, network.tls_port);
-        me.bus_port = announced(given.announce_bus_port, bus_port);
-        (me.hostname, me.name) = (given.announce_hostname.clone(), given.announce_human_nodename.clone());
-        me.flags.set(Flags::NO_FAILOVER, given.replica_no_failover);
-        let before = self.upstream();
-        self.settings = Settings {
-            timeout: period(given.node_timeout),
-            ping_interval: period(
-                Some(given.ping_interval).filter(|&it| it > 0).unwrap_or(given.node_timeout / 2),
-            ),
-            blacklist_ttl: period(given.blacklist_ttl.saturating_mul(1000)),
-            handover_timeout: period(given.manual_failover_timeout),
-            most_silence: (given.replica_validity_factor > 0).then_some(silence),
-            needs_full_coverage: given.require_full_coverage,
-            allows_migration: given.allow_replica_migration,
-            migration_barrier: given.migration_barrier,
-            announced_ip: given.announce_ip.clone(),
-            endpoint_type: given.preferred_endpoint_type,
-            is_tls: network.tls_cluster,
-            replicates_by_tls: network.tls_replication,
-        };
-        self.note(if self.upstream() == before {
-            Duties::SAVE_SOON
-        } else {
-            Duties::SAVE_SOON | Duties::ROLE
-        });
     }
 
     pub fn observe(&mut self, facts: Facts) {

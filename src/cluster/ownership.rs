@@ -84,12 +84,16 @@ impl Cluster {
     /// What a heartbeat says of its sender's role and slots.
     pub(super) fn take_role(&mut self, link: LinkId, sender: usize, header: &Header) {
         let node = &self.nodes[sender];
-        let is_old = header.epoch < node.epoch;
         match header.primary {
             // The two links of a pair of nodes can deliver a heartbeat after a later one.
-            None if is_old => {}
+            None if header.current_epoch < node.epoch => {}
             None => {
-                self.nodes[sender].claimed = header.slots.clone();
+                let node = &mut self.nodes[sender];
+                node.claimed = header.slots.clone();
+                // One that has been a replica meanwhile may have forgotten its epoch.
+                if node.slots.is_empty() {
+                    node.epoch = node.epoch.min(header.epoch);
+                }
                 self.take_claim(sender, header.epoch, &header.slots);
                 self.settle_collision(sender);
             }
@@ -98,7 +102,7 @@ impl Cluster {
                 let fellow =
                     self.nodes.get_index_of(&primary).filter(|&it| self.nodes[it].shard == node.shard);
                 if let Some(fellow) = fellow.filter(|_| !node.slots.is_empty()) {
-                    if is_old {
+                    if header.epoch < node.epoch {
                         return;
                     }
                     // The news of a failover may come from the old primary first.

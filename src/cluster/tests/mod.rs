@@ -245,3 +245,18 @@ fn a_stranger_is_answered_but_not_believed() {
     });
     assert_eq!(net.at(0).config_text(), before);
 }
+
+#[test]
+fn a_former_primary_that_restarts_and_is_reset_is_seen_as_a_primary_again() {
+    let mut net = Network::new(6, 3, 1, 100);
+    net.step(5, |it| it.fail_over(Manner::Agreed)).unwrap();
+    net.run_until("it follows", |net| follows(net, 2, 5));
+    net.settle();
+    net.give_disk(2);
+    net.crash(2);
+    net.restart(2);
+    net.step(2, |it| it.reset(false)).unwrap();
+    net.meet(2, 0);
+    net.settle();
+    assert!(net.at(0).node(net.id(2)).unwrap().is_primary());
+}

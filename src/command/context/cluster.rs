@@ -39,7 +39,11 @@ impl Context {
         let is_occupied = self.scripting.is_running || self.persistence.loading.is_some();
         let (done, saved) = self.step_cluster(is_occupied, |member| operation(member)).ok_or(DISABLED)?;
         let done = done.map_err(Error::new)?;
-        saved.map(|()| done).map_err(unsaved)
+        saved.map_err(unsaved)?;
+        if self.cluster()?.cannot_save() {
+            self.save_cluster()?;
+        }
+        Ok(done)
     }
 
     pub fn save_cluster(&mut self) -> Result<(), Error> {
