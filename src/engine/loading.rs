@@ -176,7 +176,10 @@ impl Executor<'_> {
             let Some(record) = reader.next().map_err(|it| source.fault(it.offset, it.cause))? else { break };
             let (cx, scripts) = (&mut self.cx, self.scripts.as_mut().expect("no script is running"));
             match record {
-                Record::Entry { entry, .. } if drops_expired && entry.is_expired(cx.db.now()) => {
+                // Replicas that resume from this snapshot's position must be told of each removal.
+                Record::Entry { entry, .. }
+                    if drops_expired && fields.is_empty() && entry.is_expired(cx.db.now()) =>
+                {
                     cx.persistence.keys_expired_on_load += 1;
                 }
                 Record::Entry { db, entry } => {

@@ -97,6 +97,7 @@ async fn sync(server: &Rc<Server>, plan: &Plan) -> io::Result<(Connection<Server
     let (stream, peer): (_, Peer) =
         timeout(patience, dial(&plan.config, host, *port, plan.config.network.tls_replication)).await??;
     let mut wire = Wire { stream, input: BytesMut::new(), patience };
+    set_link(server, Link::Handshake);
     wire.introduce(&plan.config).await?;
 
     let (id, next) = plan.position.as_ref().map_or(("?", -1), |at| (&at.id, at.offset as i64 + 1));

@@ -10,6 +10,8 @@ use crate::client::Handle;
 pub enum Link {
     Down,
     Connecting,
+    /// From the first command to the answer to PSYNC.
+    Handshake,
     /// A snapshot is arriving: the bytes so far, and how many there will be if that is known.
     Syncing(u64, Option<u64>),
     Up(Handle),
@@ -48,6 +50,7 @@ impl Upstream {
         match self.link {
             Link::Down | Link::Stopped(_) => "connect",
             Link::Connecting => "connecting",
+            Link::Handshake => "handshake",
             Link::Syncing(..) => "sync",
             Link::Up(_) => "connected",
         }

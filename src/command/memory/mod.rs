@@ -50,6 +50,11 @@ pub fn info(cx: &Context, report: &mut Report) {
     report.field("mem_fragmentation_ratio", format_args!("{:.2}", resident as f64 / used.max(1) as f64));
     report.field("mem_fragmentation_bytes", resident as i64 - used as i64);
     report.field("mem_not_counted_for_evict", cx.uncounted_memory());
+    let (held, backlog_size) = (cx.replication.history.held(), cx.config.replication.backlog_size);
+    let (backlog, for_replicas) = (held.min(backlog_size), cx.replication.buffered(backlog_size));
+    report.field("mem_replication_backlog", backlog);
+    report.field("mem_total_replication_buffers", backlog + for_replicas);
+    report.field("mem_clients_slaves", for_replicas);
     report.field("mem_aof_buffer", cx.log_buffers());
     report.field("mem_allocator", "slab+mimalloc");
     report.field("active_defrag_running", u8::from(cx.db.compactor.is_running()));

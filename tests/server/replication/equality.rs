@@ -149,3 +149,34 @@ fn redis_cli_fetches_the_data_or_only_the_functions() {
     }
     await_info(&primary, "connected_slaves", "0");
 }
+
+#[test]
+fn a_replica_evicts_what_its_primary_does_and_nothing_else() {
+    let primary = start(INDIVIS, &["--maxmemory-policy", "allkeys-random"]);
+    let replica = replica_of(&primary, &["--maxmemory", "1", "--maxmemory-policy", "allkeys-random"]);
+    let mut client = primary.connect();
+    populate(&primary, 2000, 2000);
+    let limit =
+        number(&mut client, "used_memory") - number(&mut client, "mem_not_counted_for_evict") - 2_000_000;
+    client.run::<()>(&format!("CONFIG SET maxmemory {limit}"));
+    eventually(|| number(&mut client, "evicted_keys") > 100);
+    client.run::<()>("CONFIG SET maxmemory 0");
+    assert_equal(&primary, &replica);
+    assert_eq!(replica.connect().info("evicted_keys"), "0");
+}
+
+#[test]
+fn a_replica_restarts_from_its_log_with_only_the_primarys_data() {
+    let (primary, mut replica) = (start(INDIVIS, &[]), start(INDIVIS, &["--appendonly", "yes"]));
+    let mut writer = Writer::new(&primary, 3, false);
+    ask(&replica, "SET old 1");
+    (0..200).for_each(|_| writer.write());
+    follow(&replica, primary.port);
+    catch_up(&primary, &replica);
+    (0..200).for_each(|_| writer.write());
+    assert_equal(&primary, &replica);
+    replica.signal("TERM");
+    assert!(replica.wait_for_exit().success());
+    let restarted = Server::start_in(INDIVIS, replica.folder.clone(), &["--appendonly", "yes"]);
+    assert_eq!(describe(&restarted), describe(&primary));
+}

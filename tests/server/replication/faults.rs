@@ -92,6 +92,7 @@ fn the_old_data_is_served_during_a_full_sync_unless_it_is_to_be_flushed_first() 
     for (setting, answer, left) in [("disabled", ":1", "old"), ("flushdb", "-MASTERDOWN", "")] {
         let (primary, replica) = Primary::with_replica(&["--repl-diskless-load", setting]);
         let mut socket = primary.accept().0;
+        assert_eq!(replica.connect().run::<(String, String, u16, String, i8)>("ROLE").3, "handshake");
         socket.send(format!("+FULLRESYNC {ID} 100\r\n$100\r\nREDIS"));
         await_info(&replica, "master_sync_in_progress", "1");
         assert!(ask(&replica, "EXISTS old").starts_with(answer));

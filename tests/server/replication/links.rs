@@ -67,7 +67,7 @@ fn a_primary_with_writes_that_nobody_has_is_synced_in_full() {
 
 #[test]
 fn a_restarted_replica_or_primary_resumes_from_its_snapshot() {
-    let mut primary = start(INDIVIS, &[]);
+    let mut primary = start(INDIVIS, &["--enable-debug-command", "yes"]);
     let mut replica = replica_of(&primary, &[]);
     let restart = |server: &mut Server, arguments: &[&str], meanwhile: &dyn Fn()| {
         server.socket().send("SHUTDOWN SAVE\r\n");
@@ -82,11 +82,15 @@ fn a_restarted_replica_or_primary_resumes_from_its_snapshot() {
     catch_up(&primary, &replica);
     assert_eq!((get(&replica, "count").unwrap(), syncs(&primary)), ("2".into(), [1, 1]));
 
-    restart(&mut primary, &[], &|| ());
+    ask(&primary, "DEBUG SET-ACTIVE-EXPIRE 0");
+    ask(&primary, "SET brief 1 PX 1");
+    catch_up(&primary, &replica);
+    restart(&mut primary, &[], &|| std::thread::sleep(std::time::Duration::from_millis(2)));
     ask(&primary, "INCR count");
     follow(&replica, primary.port);
     catch_up(&primary, &replica);
     assert_eq!((get(&replica, "count").unwrap(), syncs(&primary)), ("3".into(), [0, 1]));
+    eventually(|| ask(&replica, "DBSIZE") == ":1");
 }
 
 #[test]
@@ -101,6 +105,7 @@ fn a_stalled_replica_holds_nobody_up_and_is_dropped_at_its_output_limit() {
     };
     stalled.signal("STOP");
     write(25);
+    assert!(number(&mut primary.connect(), "mem_clients_slaves") > 0);
     stalled.signal("CONT");
     catch_up(&primary, &stalled);
     assert_eq!(syncs(&primary), [2, 0]);
