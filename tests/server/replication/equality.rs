@@ -5,9 +5,6 @@ use std::time::Duration;
 use super::writes::{SHORT_MS, Writer, describe};
 use super::*;
 
-const REDIS: &str = "redis-server";
-const VALKEY: &str = "valkey-server";
-
 #[track_caller]
 fn assert_equal(primary: &Server, replica: &Server) {
     let (mut expected, mut found) = (Vec::new(), Vec::new());
@@ -36,13 +33,13 @@ fn assert_equal(primary: &Server, replica: &Server) {
 }
 
 /// Each server follows the one before it. Writes go on from before the syncs until after them.
-fn chain_ends_equal(programs: &[&str], is_diskless: bool) {
+fn chain_ends_equal(programs: &[&'static str], is_diskless: bool) {
     let seed = std::env::var("REPLICATION_SEED").map_or(0, |seed| seed.parse::<u64>().unwrap());
     let diskless = if is_diskless { "yes" } else { "no" };
     let arguments = ["--repl-diskless-sync", diskless, "--stream-node-max-entries", "4"];
     let servers: Vec<_> = programs.iter().map(|program| start(program, &arguments)).collect();
-    let primary = &servers[0];
-    let mut writer = Writer::new(primary, 2 * seed + u64::from(is_diskless), programs.contains(&VALKEY));
+    let (primary, peer) = (&servers[0], programs[usize::from(programs[0] == INDIVIS)]);
+    let mut writer = Writer::new(primary, 2 * seed + u64::from(is_diskless), peer);
     populate(primary, 5000, 20);
     (0..300).for_each(|_| writer.write());
     std::thread::scope(|scope| {
@@ -107,13 +104,13 @@ fn valkey_behind_indivis_ends_equal() {
 fn a_live_move_in_and_back_takes_one_full_sync() {
     for program in [REDIS, VALKEY] {
         let old = start(program, &[]);
-        let mut writer = Writer::new(&old, 1, program == VALKEY);
+        let mut writer = Writer::new(&old, 1, program);
         (0..200).for_each(|_| writer.write());
         let new = replica_of(&old, &[]);
         for (from, to) in [(&old, &new), (&new, &old)] {
             eventually(|| ask(from, &format!("FAILOVER TO 127.0.0.1 {}", to.port)) == "+OK");
             await_info(from, "master_link_status", "up");
-            let mut writer = Writer::new(to, 2, program == VALKEY);
+            let mut writer = Writer::new(to, 2, program);
             (0..200).for_each(|_| writer.write());
             let sha: String = to.connect().call(&["SCRIPT", "LOAD", "return 'known'"]);
             assert_equal(to, from);
@@ -168,7 +165,7 @@ fn a_replica_evicts_what_its_primary_does_and_nothing_else() {
 #[test]
 fn a_replica_restarts_from_its_log_with_only_the_primarys_data() {
     let (primary, mut replica) = (start(INDIVIS, &[]), start(INDIVIS, &["--appendonly", "yes"]));
-    let mut writer = Writer::new(&primary, 3, false);
+    let mut writer = Writer::new(&primary, 3, INDIVIS);
     ask(&replica, "SET old 1");
     (0..200).for_each(|_| writer.write());
     follow(&replica, primary.port);

@@ -227,7 +227,7 @@ fn a_link_uses_tls_and_trusts_only_the_authority() {
 #[test]
 #[ignore = "needs real Redis programs"]
 fn a_link_with_redis_uses_tls() {
-    for programs in [["redis-server", INDIVIS], [INDIVIS, "redis-server"]] {
+    for programs in [[REDIS, INDIVIS], [INDIVIS, REDIS]] {
         link_by_tls(programs, &Authority::new());
     }
 }

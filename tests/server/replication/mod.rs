@@ -12,6 +12,9 @@ use redis::Value;
 
 use crate::support::{Client, INDIVIS, Server, eventually};
 
+const REDIS: &str = "redis-server";
+const VALKEY: &str = "valkey-server";
+
 /// Starts any server, which begins a full sync as soon as it is asked for one.
 pub fn start(program: &str, arguments: &[&str]) -> Server {
     let arguments = [arguments, &["--repl-diskless-sync-delay", "0"]].concat();

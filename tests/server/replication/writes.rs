@@ -3,6 +3,7 @@
 use fastrand::Rng;
 use redis::Value;
 
+use super::{REDIS, VALKEY};
 use crate::support::{Client, Server};
 
 /// One command on each line, or several with ` ; ` between. `a|b` is a choice, where `_` is nothing, and a
@@ -59,12 +60,13 @@ pub struct Writer {
     client: Client,
     random: Rng,
     pub successes: usize,
-    has_valkey: bool,
+    /// The other program in the test.
+    peer: &'static str,
 }
 
 impl Writer {
-    pub fn new(server: &Server, seed: u64, has_valkey: bool) -> Self {
-        Self { client: server.connect(), random: Rng::with_seed(seed), successes: 0, has_valkey }
+    pub fn new(server: &Server, seed: u64, peer: &'static str) -> Self {
+        Self { client: server.connect(), random: Rng::with_seed(seed), successes: 0, peer }
     }
 
     fn fill_in(&mut self, name: &str) -> String {
@@ -117,10 +119,11 @@ impl Writer {
     /// Sends a few commands: bare, as a transaction, or from a script.
     pub fn write(&mut self) {
         let mut commands: Vec<_> = (0..3).flat_map(|_| self.commands(TEMPLATES)).collect();
-        // Valkey cannot trim around pending entries, and its COPY drops expired fields without telling replicas.
-        commands.retain(|words| match &*words[0] {
-            "XADD" | "XTRIM" if self.has_valkey => !words.contains(&"ACKED".into()),
-            "COPY" if self.has_valkey => !words[1].starts_with('h'),
+        // The exceptions to equality, which docs/replication.md lists.
+        commands.retain(|words| match (self.peer, &*words[0]) {
+            (VALKEY, "XADD" | "XTRIM") => !words.contains(&"ACKED".into()),
+            (VALKEY, "COPY") => !words[1].starts_with('h'),
+            (REDIS, "XDELEX") => !words.contains(&"DELREF".into()),
             _ => true,
         });
         match self.random.u16(..300) {
