@@ -60,7 +60,8 @@ pub struct History {
 
 impl Default for History {
     fn default() -> Self {
-        Self { is_kept: false, ..Self::from(Position { id: new_id(), offset: 0, db: 0 }) }
+        let start = Position { id: new_id(), offset: 0, db: 0 };
+        Self { is_kept: false, ..Self::from(start) }
     }
 }
 
