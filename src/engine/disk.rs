@@ -223,7 +223,10 @@ impl Executor<'_> {
         match purpose {
             Purpose::Save { changes } => self.conclude_save(started, result.map(|_| changes)),
             Purpose::Rewrite(manifest) => self.conclude_rewrite(started, result.map(|_| manifest)),
-            Purpose::Sync => Ok(self.conclude_sync(result)),
+            Purpose::Sync => {
+                self.conclude_sync(result);
+                Ok(())
+            }
         }
     }
 
