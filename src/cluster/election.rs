@@ -71,7 +71,11 @@ impl Cluster {
                 | Handover::Ready { until },
             ) if self.facts.now > until => {
                 tracing::warn!("the manual failover has timed out");
-                (self.handover, self.election) = (None, None);
+                self.handover = None;
+                // If the primary has failed meanwhile, the votes that are on their way still count.
+                if !self.may_stand() {
+                    self.election = None;
+                }
             }
             Some(Handover::Yielding { replica, .. }) if self.facts.is_paused => {
                 self.known(replica).into_iter().for_each(|place| self.ping(place))

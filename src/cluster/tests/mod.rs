@@ -260,3 +260,17 @@ fn a_former_primary_that_restarts_and_is_reset_is_seen_as_a_primary_again() {
     net.settle();
     assert!(net.at(0).node(net.id(2)).unwrap().is_primary());
 }
+
+#[test]
+fn the_end_of_a_manual_failover_does_not_end_an_election_for_a_failed_primary() {
+    let mut net = Network::new(6, 3, 1, 100);
+    net.crash(0);
+    net.run_until("it has failed", |net| net.running().all(|it| it.owner(0).is_some_and(Node::has_failed)));
+    net.step(3, |it| {
+        it.fail_over(Manner::Force).unwrap();
+        it.handover = Some(Handover::Ready { until: 0 });
+        it.tend_handover();
+    });
+    net.run(200);
+    assert!(net.at(3).myself().is_voter());
+}
