@@ -6,12 +6,13 @@
 const CATEGORIES: &str = "array bloom cms cuckoo json search tdigest timeseries topk";
 
 const COMMANDS: &str = "\
-    asking cluster readonly readwrite sentinel trimslots \
+    sentinel trimslots cluster|migration cluster|slot-stats cluster|syncslots \
     hotkeys module|load module|loadex module|unload xcfgset xidmprecord xnack \
     arcount ardel ardelrange arget argetrange argrep arinfo arinsert arlastitems arlen armget armset arnext arop \
     arring arscan arseek arset \
     vadd vcard vdim vemb vgetattr vinfo vismember vlinks vrandmember vrange vrem vsetattr vsim \
-    client|capa client|import-source clusterscan commandlog delifeq script|show";
+    client|capa client|import-source clusterscan commandlog delifeq script|show \
+    cluster|cancelslotmigrations cluster|flushslot cluster|getslotmigrations cluster|migrateslots";
 
 /// What comes before the dot in the commands of modules.
 const MODULES: &str = "_ft bf cf cms ft json search tdigest timeseries topk ts";

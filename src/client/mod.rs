@@ -2,6 +2,7 @@
 
 mod pause;
 mod pubsub;
+mod route;
 mod tracking;
 mod transaction;
 mod wait;
@@ -13,6 +14,7 @@ use std::task::Waker;
 
 pub use pause::{Pause, Reason};
 pub use pubsub::{PubSub, Space, Subscriptions};
+pub use route::{Route, Span};
 pub use tracking::{Mode, Tracker, Tracking};
 pub use transaction::{Queue, Transaction};
 pub use wait::{Ticket, Wait, Waiter, Waiters, Wake};
@@ -143,6 +145,7 @@ pub struct Session {
     pub replies: Replies,
     pub no_evict: bool,
     pub no_touch: bool,
+    pub route: Route,
 }
 
 pub struct Client {

@@ -83,7 +83,7 @@ fn hello(cx: &mut Context, args: Args) -> Outcome {
         cx.client().session.name = name;
     }
     let role = if cx.replication.is_replica() { "replica" } else { "master" };
-    let (id, reply) = (cx.client().id, &mut cx.reply);
+    let (id, mode, reply) = (cx.client().id, cx.mode(), &mut cx.reply);
     reply.protocol = protocol;
     reply.map(7);
     for word in ["server", "redis", "version", crate::REDIS_VERSION, "proto"] {
@@ -92,13 +92,16 @@ fn hello(cx: &mut Context, args: Args) -> Outcome {
     reply.int(if reply.is_resp3() { 3 } else { 2 });
     reply.bulk("id");
     reply.int(id as i64);
-    for word in ["mode", "standalone", "role", role, "modules"] {
+    for word in ["mode", mode, "role", role, "modules"] {
         reply.bulk(word);
     }
     Ok(reply.array(0))
 }
 
 fn select(cx: &mut Context, args: Args) -> Outcome {
+    if args.int_in(1, i32::MIN.into()..=i32::MAX.into())? != 0 {
+        cx.outside_cluster("ERR SELECT is not allowed in cluster mode")?;
+    }
     cx.db.selected = super::database::index(cx, args[1])?;
     Ok(cx.reply.ok())
 }

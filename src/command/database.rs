@@ -54,6 +54,7 @@ fn flushall(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn swapdb(cx: &mut Context, args: Args) -> Outcome {
+    cx.outside_cluster("ERR SWAPDB is not allowed in cluster mode")?;
     let number = |text| parse_int(text).filter(|&index| i32::try_from(index).is_ok());
     let first = number(args[1]).ok_or(Error::Fixed("ERR invalid first DB index"))?;
     let second = number(args[2]).ok_or(Error::Fixed("ERR invalid second DB index"))?;

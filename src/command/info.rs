@@ -55,7 +55,7 @@ const SECTIONS: &[Section] = &[
     ("Commandstats", commandstats),
     ("Errorstats", errorstats),
     ("Latencystats", latencystats),
-    ("Cluster", |_, report| report.field("cluster_enabled", 0)),
+    ("Cluster", |cx, report| report.field("cluster_enabled", u8::from(cx.config.cluster.enabled))),
     ("Keyspace", keyspace),
 ];
 const ONLY_ON_REQUEST: &[&str] = &["Commandstats", "Latencystats"];
@@ -82,7 +82,7 @@ fn server(cx: &Context, report: &mut Report) {
     };
     report.field("redis_version", crate::REDIS_VERSION);
     report.field("indivis_version", env!("CARGO_PKG_VERSION"));
-    report.field("redis_mode", "standalone");
+    report.field("redis_mode", cx.mode());
     report.field("os", format_args!("{} {}", std::env::consts::OS, std::env::consts::ARCH));
     report.field("arch_bits", usize::BITS);
     report.field("process_id", std::process::id());
@@ -103,6 +103,7 @@ fn clients(cx: &Context, report: &mut Report) {
     let most =
         |size: fn(&Client) -> usize| cx.connections().map(|(_, client)| size(client)).max().unwrap_or(0);
     report.field("connected_clients", count(|client| client.role != Role::Replica));
+    report.field("cluster_connections", cx.cluster().map_or(0, |cluster| cluster.links().count()));
     report.field("maxclients", cx.config.network.maxclients);
     report.field("client_recent_max_input_buffer", most(|client| client.unread));
     report.field("client_recent_max_output_buffer", most(|client| client.unsent));

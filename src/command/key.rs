@@ -100,6 +100,7 @@ fn copy(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn move_to(cx: &mut Context, args: Args) -> Outcome {
+    cx.outside_cluster("ERR MOVE is not allowed in cluster mode")?;
     let (key, from, to) = (args[1], cx.db.selected, index(cx, args[2])?);
     if from == to {
         return Err(SAME_OBJECT);

@@ -18,6 +18,7 @@ mod table;
 mod acl;
 mod bitmap;
 mod client;
+mod cluster;
 mod config;
 mod connection;
 mod database;
@@ -49,6 +50,7 @@ mod transaction;
 mod zset;
 
 pub use args::Args;
+pub use cluster::is_redirect;
 pub use context::Context;
 pub use error::{Error, JOURNAL_FULL, OUT_OF_MEMORY, Outcome, PRIMARY_DOWN};
 pub use migrate::Line;
@@ -90,6 +92,7 @@ fn families() -> Vec<(Group, Vec<Command>)> {
         (Group::Server, persistence::commands()),
         (Group::Server, replication::commands()),
         (Group::Connection, replication::waiting_commands()),
+        (Group::Cluster, cluster::commands()),
         (Group::Server, info::commands()),
         (Group::Server, introspection::commands()),
     ]

@@ -94,6 +94,7 @@ pub enum Group {
     Scripting,
     Connection,
     Server,
+    Cluster,
 }
 
 impl Group {
@@ -115,6 +116,7 @@ impl Group {
             Self::Scripting => ("scripting", "scripting"),
             Self::Connection => ("connection", "connection"),
             Self::Server => ("server", ""),
+            Self::Cluster => ("cluster", ""),
         }
     }
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::keys::Located;
 use super::prelude::*;
 use crate::collections::deque::End;
-use crate::keyspace::{Event, Keyspace};
+use crate::keyspace::{Event, Keyspace, hash_tag, key_slot};
 use crate::number::parse_float;
 use crate::value::list::ListBuilder;
 use crate::value::zset::Direction;
@@ -107,6 +107,12 @@ impl<'a> Pattern<'a> {
     }
 }
 
+/// The one hash slot that every key formed by a pattern is in, if there is such a slot.
+fn pattern_slot(pattern: &[u8]) -> Option<u16> {
+    let literal = pattern.split(|byte| b"*?[\\".contains(byte)).next()?;
+    (literal == pattern || hash_tag(literal).is_some()).then(|| key_slot(literal))
+}
+
 #[derive(Default)]
 struct Query<'a> {
     by: Pattern<'a>,
@@ -124,13 +130,15 @@ impl<'a> Query<'a> {
     fn parse(cx: &Context, args: Args<'a>, may_store: bool) -> Result<Self, Error> {
         // The data decides which keys a pattern reaches, so it takes the right to read them all.
         let may_read_any_key = cx.may_read_any_key(args);
-        let permitted = |option: &str, pattern| {
-            let denied = || {
-                Error::new(format_args!(
-                    "{option} option of SORT denied due to insufficient ACL permissions."
-                ))
+        let permitted = |option: &str, text: &'a [u8]| {
+            let why = if cx.is_routing() && text != b"#" && pattern_slot(text) != Some(key_slot(args[1])) {
+                "in Cluster mode when keys formed by the pattern may be in different slots"
+            } else if !may_read_any_key {
+                "due to insufficient ACL permissions"
+            } else {
+                return Ok(Pattern::parse(text));
             };
-            may_read_any_key.then_some(pattern).ok_or_else(denied)
+            Err(Error::new(format_args!("{option} option of SORT denied {why}.")))
         };
         let (mut query, mut options) = (Self::default(), args.options(2));
         while let Some(keyword) = options.keyword() {
@@ -143,9 +151,9 @@ impl<'a> Query<'a> {
                     query.count = options.int()?.try_into().ok();
                 }
                 b"STORE" if may_store => query.destination = Some(options.value()?),
-                b"GET" => query.get.push(permitted("GET", Pattern::parse(options.value()?))?),
-                b"BY" => match Pattern::parse(options.value()?) {
-                    by @ Pattern::Lookup { .. } => query.by = permitted("BY", by)?,
+                b"GET" => query.get.push(permitted("GET", options.value()?)?),
+                b"BY" => match options.value()? {
+                    by if by.contains(&b'*') => query.by = permitted("BY", by)?,
                     _ => query.unsorted = true,
                 },
                 _ => return Err(Error::Syntax),

@@ -21,6 +21,7 @@ impl Executor<'_> {
             return Err(Error::Fixed("ERR Command not allowed inside a transaction"));
         }
         self.cx.authorize(command, args)?;
+        self.route(command, args, queues)?;
         if queues && command.is(Flags::FINAL) && self.is_all_or_nothing(Some(command)) {
             return Err(Error::irreversible(command.name));
         }
@@ -73,6 +74,15 @@ impl Executor<'_> {
         Ok(())
     }
 
+    #[inline(always)]
+    pub(super) fn route(&mut self, command: &Command, args: Args, queues: bool) -> Result<(), Error> {
+        if self.cx.cluster.is_none() || self.cx.is_surely_served(command, args, queues) {
+            return Ok(());
+        }
+        let writes = self.involves(command, args, needs_primary);
+        self.cx.route(command, args, writes)
+    }
+
     /// Whether `holds` for the command or, if that is EXEC, for one of those that it would run. It is given
     /// the scripts, a command and its first argument.
     #[cold]
@@ -101,6 +111,11 @@ impl Executor<'_> {
 fn needs_memory(scripts: &mut Scripts, command: &Command, first: &[u8]) -> bool {
     command.is(Flags::DENYOOM)
         || matches!(command.action, Action::Script(request) if scripts.needs_memory(request, first))
+}
+
+fn needs_primary(scripts: &mut Scripts, command: &Command, first: &[u8]) -> bool {
+    command.is(Flags::WRITE)
+        || matches!(command.action, Action::Script(request) if scripts.declares_writes(request, first))
 }
 
 fn has_effects(scripts: &mut Scripts, command: &Command, first: &[u8]) -> bool {

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::Executor;
 use super::admission::changes_subscriptions;
 use crate::client::{Phase, Replies, Role};
-use crate::command::{Action, Args, Command, Error, Flags, Outcome, Refusal, ScriptRequest};
+use crate::command::{Action, Args, Command, Error, Flags, Outcome, Refusal, ScriptRequest, is_redirect};
 
 impl Executor<'_> {
     /// Returns false if the command must be offered again when a pause has ended.
@@ -58,7 +58,8 @@ impl Executor<'_> {
             }
         }
         let client = self.cx.client();
-        if client.session.replies != Replies::On || client.tracker.is_some() {
+        if client.session.replies != Replies::On || client.tracker.is_some() || client.session.route.is_asking
+        {
             self.end_exceptions(found.ok(), reply_start);
         }
         self.collect_outbox();
@@ -94,7 +95,7 @@ impl Executor<'_> {
         }
     }
 
-    /// Applies CLIENT REPLY, and ends what CLIENT REPLY SKIP and CLIENT CACHING asked of one command.
+    /// Applies CLIENT REPLY, and ends what CLIENT REPLY SKIP, CLIENT CACHING and ASKING asked of one command.
     #[inline(never)]
     fn end_exceptions(&mut self, command: Option<&Command>, reply_start: usize) {
         let client = &mut self.cx.clients[self.cx.caller];
@@ -113,6 +114,8 @@ impl Executor<'_> {
             Replies::SkipThis => Replies::On,
             lasting => lasting,
         };
+        client.session.route.is_asking &=
+            client.session.transaction.open || command.is_some_and(|command| command.name == "asking");
         if !client.session.transaction.open
             && !command.is_some_and(|command| command.name.starts_with("client|"))
         {
@@ -136,8 +139,10 @@ impl Executor<'_> {
         transaction.spoiled |= transaction.open;
         if command.is_some_and(|command| matches!(command.action, Action::Exec)) {
             self.cx.end_transaction();
-            let cause = error.text().strip_prefix(b"ERR ").unwrap_or(error.text());
-            error = Error::quoting("EXECABORT Transaction discarded because of: ", cause, "");
+            if !is_redirect(&error) {
+                let cause = error.text().strip_prefix(b"ERR ").unwrap_or(error.text());
+                error = Error::quoting("EXECABORT Transaction discarded because of: ", cause, "");
+            }
         }
         self.cx.count_rejection(command, &error);
         self.cx.reply.error(error.text());

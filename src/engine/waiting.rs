@@ -55,11 +55,14 @@ impl Executor<'_> {
         if self.cx.client().session.no_touch {
             self.cx.db.unit.leave_access_times();
         }
+        // Whoever waits in a slot that is being imported came with ASKING.
+        self.cx.client().session.route.is_asking = true;
         let admitted =
             self.readmit(command, Args(&args)).inspect_err(|it| self.cx.count_rejection(Some(command), it));
         if let Err(error) = admitted.and_then(|()| self.perform(command, Args(&args))) {
             self.cx.reply.error(error.text());
         }
+        self.cx.client().session.route.is_asking = false;
         // The reply comes before any message that the unit sends to the same client.
         let (reply, wait) = (std::mem::take(&mut self.cx.reply), self.cx.wait.take());
         if wait.is_none() {
@@ -75,6 +78,7 @@ impl Executor<'_> {
     /// Checks what may have changed while a command waited.
     fn readmit(&mut self, command: &Command, args: Args) -> Result<(), Error> {
         self.cx.authorize(command, args)?;
+        self.route(command, args, false)?;
         if command.is(Flags::WRITE) { self.cx.check_writable() } else { Ok(()) }
     }
 

@@ -155,14 +155,9 @@ impl<'a> Bridge<'a> {
         let cx = self.host.cx();
         match admitted {
             Ok(command) => {
-                cx.authorize_for_script(command, Args(words))
+                check(cx, command, Args(words), self.call.flags, self.undo.wrote)
                     .inspect_err(|error| cx.count_rejection(Some(command), error))?;
                 if command.is(command::Flags::WRITE) {
-                    // A script that has begun to write is not stopped halfway.
-                    if !self.undo.wrote {
-                        check_first_write(cx, command, self.call.flags)
-                            .inspect_err(|error| cx.count_rejection(Some(command), error))?;
-                    }
                     self.undo.before_write(cx, command);
                 }
                 self.commands += 1;
@@ -279,6 +274,19 @@ impl Supervisor for Bridge<'_> {
         };
         result.map_err(|text| raise(frame, text))
     }
+}
+
+#[inline(always)]
+fn check(cx: &mut Context, command: &Command, args: Args, flags: Flags, wrote: bool) -> Result<(), Error> {
+    cx.authorize_for_script(command, args)?;
+    // A script that has begun to write is not stopped halfway.
+    if command.is(command::Flags::WRITE) && !wrote {
+        check_first_write(cx, command, flags)?;
+    }
+    if cx.cluster.is_none() {
+        return Ok(());
+    }
+    cx.route_for_script(command, args, !flags.intersects(Flags::ALLOW_CROSS_SLOT_KEYS | Flags::UNDECLARED))
 }
 
 #[inline]

@@ -22,6 +22,11 @@ impl Scripts {
         !self.flags(request, name).contains(Flags::NO_WRITES)
     }
 
+    /// Whether it has flags, and `no-writes` is not among them.
+    pub fn declares_writes(&mut self, request: ScriptRequest, name: &[u8]) -> bool {
+        !self.flags(request, name).intersects(Flags::NO_WRITES | Flags::UNDECLARED)
+    }
+
     /// Whether it is refused outright past `maxmemory`. One with no flags is judged command by command.
     pub fn needs_memory(&mut self, request: ScriptRequest, name: &[u8]) -> bool {
         !self.flags(request, name).intersects(Flags::NO_WRITES | Flags::ALLOW_OOM | Flags::UNDECLARED)

@@ -48,6 +48,9 @@ pub fn run(
     call: &Invocation,
     console: Option<&mut Console>,
 ) -> Outcome {
+    if call.flags.contains(Flags::NO_CLUSTER) && host.cx().is_routing() {
+        return Err(Error::Fixed("ERR Can not run script on cluster, 'no-cluster' flag is set."));
+    }
     if call.read_only && !call.flags.intersects(Flags::NO_WRITES | Flags::UNDECLARED) {
         return Err(Error::Fixed("ERR Can not execute a script with write flag using *_ro command."));
     }

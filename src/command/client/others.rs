@@ -43,6 +43,7 @@ fn flags(cx: &Context, handle: Handle) -> String {
         ('d', !cx.watches.holds(&client.watchlist, cx.db.now())),
         ('c', client.phase == Phase::Closing),
         ('U', client.peer.is_unix()),
+        ('r', client.session.route.reads_replicas),
         ('e', client.session.no_evict),
         ('T', client.session.no_touch),
     ];

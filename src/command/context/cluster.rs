@@ -68,7 +68,7 @@ impl Context {
             let duties = member.duties;
             member.duties -= Duties::ROLE | Duties::ROUTES;
             if duties.contains(Duties::ROUTES) {
-                // STRAYS
+                self.turn_away_strays();
             }
             if duties.contains(Duties::ROLE) {
                 self.take_cluster_role();

@@ -13,7 +13,7 @@ This page is generated from the command table by `UPDATE_DOCS=1 cargo test --lib
 ";
 
 /// Each group's name in COMMAND DOCS, and its heading.
-const SECTIONS: [(&str, &str); 15] = [
+const SECTIONS: [(&str, &str); 16] = [
     ("transactions", "Transactions"),
     ("scripting", "Scripts and functions"),
     ("generic", "Keys"),
@@ -29,6 +29,7 @@ const SECTIONS: [(&str, &str); 15] = [
     ("pubsub", "Pub/sub"),
     ("connection", "Connections"),
     ("server", "The server"),
+    ("cluster", "Cluster"),
 ];
 
 fn row(command: &Command) -> String {

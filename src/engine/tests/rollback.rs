@@ -122,9 +122,11 @@ fn every_command_that_is_not_about_data_has_been_judged() {
         unwatch ping echo select time info flushdb flushall swapdb dbsize config|get client|id client|getname \
         eval evalsha fcall eval_ro evalsha_ro fcall_ro script|load script|exists script|kill function|list \
         function|dump function|kill function|stats memory|usage memory|stats memory|doctor memory|purge memory|malloc-stats \
-        acl|cat acl|dryrun acl|genpass acl|getuser acl|list acl|users acl|whoami";
+        acl|cat acl|dryrun acl|genpass acl|getuser acl|list acl|users acl|whoami \
+        asking cluster|info cluster|nodes cluster|slots cluster|shards cluster|links cluster|myid cluster|myshardid cluster|replicas \
+        cluster|slaves cluster|count-failure-reports cluster|keyslot cluster|countkeysinslot cluster|getkeysinslot";
     for command in command::all() {
-        let is_other = ["server", "connection", "scripting", "transactions", "pubsub"]
+        let is_other = ["server", "connection", "scripting", "transactions", "pubsub", "cluster"]
             .contains(&command.group.names().0);
         let is_judged = command.is(Flags::FINAL | Flags::UNQUEUED | Flags::NO_MULTI)
             || harmless.split_whitespace().any(|name| name == command.name)
