@@ -7,11 +7,11 @@ use tempfile::TempDir;
 
 use crate::support::{INDIVIS, Server, eventually, free_port};
 
-pub fn start_node(timeout: &str) -> Server {
+fn start_node() -> Server {
     // Another test may take either port between its choice and the server's start.
     let attempt = |_| {
         let flags = format!(
-            "--cluster-enabled yes --cluster-port {} --cluster-node-timeout {timeout} --repl-diskless-sync-delay 0 \
+            "--cluster-enabled yes --cluster-port {} --cluster-ping-interval 200 --repl-diskless-sync-delay 0 \
              --repl-ping-replica-period 1",
             free_port()
         );
@@ -59,8 +59,8 @@ pub fn settle(nodes: &[Server]) {
 }
 
 /// Three primaries, and then this many replicas for each.
-pub fn create(replicas: usize, timeout: &str) -> Vec<Server> {
-    let nodes: Vec<_> = (0..3 * (1 + replicas)).map(|_| start_node(timeout)).collect();
+pub fn create(replicas: usize) -> Vec<Server> {
+    let nodes: Vec<_> = (0..3 * (1 + replicas)).map(|_| start_node()).collect();
     let addresses: Vec<_> = nodes.iter().map(address).collect();
     manage(&format!("create {} --cluster-replicas {replicas}", addresses.join(" ")));
     settle(&nodes);
@@ -90,19 +90,19 @@ pub fn low_tags(node: &Server, end: u16, count: usize) -> Vec<String> {
 #[test]
 #[ignore = "needs real Redis programs"]
 fn redis_cli_creates_grows_rebalances_and_shrinks_a_cluster() {
-    let mut nodes = create(0, "15000");
+    let mut nodes = create(0);
     let (entry, tags) = (address(&nodes[0]), low_tags(&nodes[0], 60, 20));
     tags.iter().for_each(|tag| ask(&nodes, &format!("MSET {{{tag}}}a {tag} {{{tag}}}b 2")));
     let check = |nodes: &[Server], primaries: usize| {
         settle(nodes);
-        let report = manage(&format!("check {entry} --cluster-search-multiple-owners"));
+        let report = manage(&format!("check {entry}"));
         assert!(report.contains(&format!("[OK] 40 keys in {primaries} masters")), "{report}");
         assert!(report.contains("All 16384 slots covered"), "{report}");
         tags.iter().for_each(|tag| assert_eq!(&ask::<String>(nodes, &format!("GET {{{tag}}}a")), tag));
     };
     let size = |node: &Server| node.connect().run::<usize>("DBSIZE");
 
-    nodes.push(start_node("15000"));
+    nodes.push(start_node());
     let (first, new) = (id(&nodes[0]), id(&nodes[3]));
     manage(&format!("add-node {} {entry}", address(&nodes[3])));
     check(&nodes, 4);
@@ -110,7 +110,7 @@ fn redis_cli_creates_grows_rebalances_and_shrinks_a_cluster() {
     check(&nodes, 4);
     assert_eq!(size(&nodes[3]), 40);
 
-    nodes.push(start_node("15000"));
+    nodes.push(start_node());
     manage(&format!("add-node {} {entry} --cluster-slave --cluster-master-id {first}", address(&nodes[4])));
     check(&nodes, 4);
     // Otherwise it becomes a replica as it loses its last slot, and redis-cli, which does not expect that, stops.

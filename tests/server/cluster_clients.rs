@@ -96,7 +96,7 @@ fn move_slowly(source: &Server, target: &Server, tag: &str) {
 #[test]
 #[ignore = "needs real Redis programs, and the packages of tests/clients"]
 fn transfers_survive_a_reshard_and_the_death_of_a_primary() {
-    let mut nodes = create(1, "3000");
+    let mut nodes = create(1);
     let tags = low_tags(&nodes[0], 100, 12);
     for tag in &tags {
         ask::<()>(&nodes, &format!("MSET {{{tag}}}from {TOTAL} {{{tag}}}to 0"));
@@ -134,6 +134,7 @@ fn transfers_survive_a_reshard_and_the_death_of_a_primary() {
     assert_eq!(writer.run::<u8>("WAIT 1 50000"), 1);
     let mut traffic = Traffic::start(&nodes[0], &tags);
     traffic.await_round();
+    nodes.iter().for_each(|node| node.connect().run("CONFIG SET cluster-node-timeout 2000"));
     drop(nodes.remove(1));
     traffic.await_round();
     traffic.await_round();
