@@ -237,7 +237,10 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(4);
         (0..50_000).for_each(|_| members.add(random.u32(..)));
         while let Some(&prefix) = members.buckets.last().unwrap().first() {
-            assert!(members.len % 1000 > 0 || members.buckets.iter().all(|bucket| bucket.len() < 4 * LOAD));
+            assert!(
+                !members.len.is_multiple_of(1000)
+                    || members.buckets.iter().all(|bucket| bucket.len() < 4 * LOAD)
+            );
             members.remove(prefix);
         }
         assert_eq!((members.len, members.buckets.spilled(), members.buckets[0].capacity()), (0, false, 0));
