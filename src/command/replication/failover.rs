@@ -7,6 +7,7 @@ use crate::number::parse_int;
 use crate::replication::{Failover, Replica, Stage};
 
 pub fn failover(cx: &mut Context, args: Args) -> Outcome {
+    cx.outside_cluster("ERR FAILOVER not allowed in cluster mode. Use CLUSTER FAILOVER command instead.")?;
     if args.len() == 2 && &*args.keyword(1) == b"ABORT" {
         cx.replication.failover.as_ref().ok_or(Error::Fixed("ERR No failover in progress."))?;
         cx.end_failover(Err("it was aborted"));

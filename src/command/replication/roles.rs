@@ -18,6 +18,7 @@ pub fn address(host: &[u8], port: &[u8]) -> Result<Address, Error> {
 }
 
 pub fn replicaof(cx: &mut Context, args: Args) -> Outcome {
+    cx.outside_cluster("ERR REPLICAOF not allowed in cluster mode.")?;
     if cx.replication.failover.is_some() {
         return Err(Error::Fixed("ERR REPLICAOF not allowed while failing over."));
     }
