@@ -27,6 +27,9 @@ use crate::resp::{Parser, Protocol};
 
 /// A client's place in [`Clients`]. Unlike its id, it is reused.
 pub type Handle = usize;
+/// A place in a batch's output, and the string that belongs there.
+pub type Loan = (usize, crate::value::string::LargeString);
+
 pub type Clients = slab::Slab<Client>;
 
 /// A reference to a client that may outlive it.
@@ -184,6 +187,8 @@ pub struct Client {
     pub replicated: u64,
     /// Output that arose outside the client's own batch.
     pub outbox: Vec<u8>,
+    /// The last reply of its batch, if that is sent from where it is stored.
+    pub loan: Option<Loan>,
 }
 
 impl Client {
@@ -214,6 +219,7 @@ impl Client {
             logged: 0,
             replicated: 0,
             outbox: Vec::new(),
+            loan: None,
         }
     }
 

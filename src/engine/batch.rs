@@ -9,7 +9,7 @@ use bytes::{Buf, BytesMut};
 
 use super::prefetch::Prefetcher;
 use super::{Executor, Prepared};
-use crate::client::{Handle, Phase, Role};
+use crate::client::{Handle, Loan, Phase, Role};
 use crate::command::{self, Args, Command, Refusal};
 use crate::persist::Hold;
 use crate::resp::{Limits, Parsed, Parser, ProtocolError};
@@ -29,7 +29,11 @@ pub struct Batch {
     pub input: BytesMut,
     /// The engine appends the replies.
     pub output: Vec<u8>,
+    /// A stored string that belongs in the output.
+    pub loan: Option<Loan>,
     pub status: Status,
+    /// How much the input lacks of an argument that has begun.
+    pub lacking: usize,
     /// How much earlier output the connection has yet to send.
     pub unsent: usize,
     /// What the output must wait for.
@@ -110,10 +114,13 @@ impl Executor<'_> {
         batch.input.advance(used);
         batch.output = std::mem::take(&mut cx.reply.bytes);
         cx.stats.input_bytes += used as u64;
-        cx.stats.output_bytes += (batch.output.len() - output_before) as u64;
-        cx.client().unread = batch.input.len();
+        let client = cx.client();
+        (client.unread, batch.loan) = (batch.input.len(), client.loan.take());
+        batch.lacking = if batch.input.is_empty() { 0 } else { client.parser.lacking(&batch.input) };
+        let output = batch.output.len() + batch.loan.as_ref().map_or(0, |(_, value)| value.len());
+        cx.stats.output_bytes += (output - output_before) as u64;
         if cx.client().phase != Phase::Killed {
-            self.enforce_limits(batch.output.len());
+            self.enforce_limits(output);
         }
         let cx = &self.cx;
         batch.hold = Hold { written: cx.clients[cx.caller].logged, seen: cx.persistence.logged };
@@ -121,7 +128,11 @@ impl Executor<'_> {
             _ if cx.stopping => Status::Shutdown,
             Phase::Closing => Status::Close,
             Phase::Killed => Status::Abort,
-            Phase::Open | Phase::Debugging if !is_drained => Status::Unfinished,
+            Phase::Open | Phase::Debugging
+                if !is_drained && (batch.loan.is_none() || !batch.input.is_empty()) =>
+            {
+                Status::Unfinished
+            }
             Phase::Open | Phase::Debugging | Phase::Paused | Phase::Waiting(_) => Status::Idle,
         };
     }
@@ -132,6 +143,7 @@ impl Executor<'_> {
         matches!(client.phase, Phase::Open | Phase::Debugging)
             && cx.clock.last() < until
             && cx.reply.bytes.len() < MOST_OUTPUT
+            && client.loan.is_none()
             && !cx.stopping
     }
 

@@ -146,6 +146,9 @@ impl TestEngine {
     fn finish(&mut self, connection: &str, mut request: Request) -> Answer {
         let mut output = Vec::new();
         while let Response::Batch(mut batch) = self.engine.send(request) {
+            if let Some((place, value)) = batch.loan.take() {
+                batch.output.splice(place..place, value.iter().copied());
+            }
             output.append(&mut batch.output);
             if batch.status != Status::Unfinished {
                 self.connections.insert(connection.into(), batch);

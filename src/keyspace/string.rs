@@ -1,11 +1,12 @@
 //! Changes to a string.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::Writer;
 use super::journal::Operands;
 use crate::collections::packed::Buffer;
-use crate::value::string::LONGEST_PACKED;
+use crate::value::string::{LONGEST_PACKED, LargeString};
 use crate::value::{Form, Large, Str};
 
 impl Writer<'_, Str> {
@@ -16,8 +17,8 @@ impl Writer<'_, Str> {
             return self.packed_mut().assign(text);
         }
         let (string, mut undo) = self.large_mut();
-        let old = std::mem::replace(string, text.to_vec());
-        undo.keep(old.len(), |large| *Vec::of_mut(large) = old);
+        let old = std::mem::replace(string, Arc::new(text.to_vec()));
+        undo.keep(old.len(), |large| *LargeString::of_mut(large) = old);
     }
 
     /// Opens `len` bytes from `offset` to be overwritten, padding the string with zeros to reach them.
@@ -29,7 +30,7 @@ impl Writer<'_, Str> {
             return &mut payload.into_bytes()[offset..end];
         }
         let (string, mut undo) = self.large_mut();
-        let kept = offset.min(old_len);
+        let (string, kept) = (Arc::make_mut(string), offset.min(old_len));
         undo.log(restore, &[&old_len.to_ne_bytes(), &kept.to_ne_bytes(), &string[kept..end.min(old_len)]]);
         if end > string.capacity() {
             // An eighth to spare keeps appends linear without doubling a large string's memory.
@@ -51,14 +52,14 @@ impl Writer<'_, Str> {
     #[inline]
     fn fit(&mut self, len: usize) -> bool {
         if !self.is_large() && len > LONGEST_PACKED {
-            self.upgrade(self.view().to_vec());
+            self.upgrade(Arc::new(self.view().to_vec()));
         }
         !self.is_large()
     }
 }
 
 fn restore(large: &mut Large, mut operands: Operands) {
-    let string = Vec::of_mut(large);
+    let string = Arc::make_mut(LargeString::of_mut(large));
     string.truncate(usize::from_ne_bytes(operands.array()));
     let (offset, old) = (usize::from_ne_bytes(operands.array()), operands.bytes());
     string[offset..][..old.len()].copy_from_slice(old);

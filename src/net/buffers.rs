@@ -8,7 +8,7 @@ use bytes::BytesMut;
 
 /// The least room that a read is given.
 pub const READ_SIZE: usize = 32 * 1024;
-const LARGEST_KEPT: usize = 4 << 20;
+pub const LARGEST_KEPT: usize = 4 << 20;
 const MOST_KEPT: usize = 4;
 
 #[derive(Default)]
@@ -18,16 +18,16 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// Makes room in `input` for a read.
+    /// Makes room in `input` for a read. Room for what an argument is `lacking` stays in proportion to what has come.
     #[inline]
-    pub fn lend_input(&self, input: &mut BytesMut) {
+    pub fn lend_input(&self, input: &mut BytesMut, lacking: usize) {
         if input.capacity() < READ_SIZE && input.len() < READ_SIZE / 2 {
             let mut lent =
                 self.inputs.borrow_mut().pop().unwrap_or_else(|| BytesMut::with_capacity(2 * READ_SIZE));
             lent.extend_from_slice(input);
             *input = lent;
         }
-        input.reserve(READ_SIZE);
+        input.reserve(READ_SIZE + lacking.min(7 * input.len()).min(LARGEST_KEPT));
     }
 
     /// Takes a lent buffer back, unless it holds much of a request. A little is copied out.

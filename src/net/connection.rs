@@ -2,7 +2,6 @@
 //!
 //! Reading never waits for writing, so a client may send a long pipeline before it reads anything.
 
-use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
@@ -13,13 +12,11 @@ use std::task::{Context, Poll, ready};
 use bytes::{BufMut, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 
-use super::buffers::READ_SIZE;
+use super::backlog::Backlog;
+use super::buffers::{LARGEST_KEPT, READ_SIZE};
 use super::link::Link;
 use crate::client::{Doorbell, Handle};
 use crate::engine::{Batch, Status};
-
-/// Replies that wait behind others are gathered into chunks of about this size.
-const CHUNK: usize = 16 * 1024;
 
 pub trait Stream: AsyncRead + AsyncWrite + Unpin {}
 impl<S: AsyncRead + AsyncWrite + Unpin> Stream for S {}
@@ -30,9 +27,7 @@ pub struct Connection<L: Link> {
     client: Handle,
     doorbell: Arc<Doorbell>,
     batch: Batch,
-    unsent: VecDeque<Vec<u8>>,
-    /// How much of the first chunk has gone.
-    sent: usize,
+    unsent: Backlog,
     /// Whether the engine last heard that output was stuck here.
     is_known_stuck: bool,
     /// Whether the client has sent all that it will.
@@ -49,9 +44,9 @@ impl<L: Link> Drop for Connection<L> {
 
 impl<L: Link> Connection<L> {
     pub fn new(link: Rc<L>, client: Handle, doorbell: Arc<Doorbell>) -> Self {
-        let (batch, unsent) = (Batch { client, ..Batch::default() }, VecDeque::new());
+        let (batch, unsent) = (Batch { client, ..Batch::default() }, Backlog::default());
         let (is_known_stuck, has_ended, is_flooding) = Default::default();
-        Self { link, client, doorbell, batch, unsent, sent: 0, is_known_stuck, has_ended, is_flooding }
+        Self { link, client, doorbell, batch, unsent, is_known_stuck, has_ended, is_flooding }
     }
 
     /// Starts with bytes that were read before.
@@ -65,24 +60,19 @@ impl<L: Link> Connection<L> {
             let mut batch = std::mem::take(&mut self.batch);
             batch.output = self.link.buffers().lend_output();
             self.is_known_stuck = batch.unsent > 0;
-            let mut batch = self.link.run(batch).await;
-            let output = std::mem::take(&mut batch.output);
-            self.batch = batch;
-            self.queue(output);
+            let received = batch.input.len();
+            self.batch = self.link.run(batch).await;
+            // A request that fits a shared buffer is read to its end, so that the next can use the same buffer.
+            self.is_flooding &= self.batch.input.len() < received || received > LARGEST_KEPT;
+            self.unsent.push(
+                std::mem::take(&mut self.batch.output),
+                self.batch.loan.take(),
+                self.link.buffers(),
+            );
         }
         // TLS has a farewell, which is not worth waiting for.
         poll_fn(|task| Poll::Ready(Pin::new(&mut stream).poll_shutdown(task).map(drop))).await.is_ready();
         Ok(())
-    }
-
-    fn queue(&mut self, output: Vec<u8>) {
-        self.batch.unsent += output.len();
-        match self.unsent.back_mut() {
-            Some(last) if last.len() + output.len() <= CHUNK => last.extend_from_slice(&output),
-            None if output.is_empty() => {}
-            _ => return self.unsent.push_back(output),
-        }
-        self.link.buffers().return_output(output);
     }
 
     /// Writes what it can, and waits until the engine has something to do or the connection is over.
@@ -90,12 +80,14 @@ impl<L: Link> Connection<L> {
         if self.batch.status == Status::Abort {
             return Poll::Ready(Ok(false));
         }
-        let flushed = self.poll_flush(stream, task)?;
+        let flushed = self.unsent.poll_flush(stream, task, self.link.buffers())?;
+        self.batch.unsent = self.unsent.len();
         let is_closing = self.has_ended || matches!(self.batch.status, Status::Close | Status::Shutdown);
         if is_closing && flushed.is_ready() {
             return Poll::Ready(Ok(false));
         }
         if std::mem::take(&mut self.is_flooding) {
+            self.link.buffers().return_input(&mut self.batch.input);
             // Lets the other connections have a turn. A plain wake would run before the next poll for I/O.
             ready!(pin!(tokio::task::yield_now()).poll(task));
         }
@@ -110,10 +102,10 @@ impl<L: Link> Connection<L> {
         if is_closing {
             return Poll::Pending;
         }
-        let (buffers, input) = (self.link.buffers(), &mut self.batch.input);
-        buffers.lend_input(input);
+        let (buffers, input, lacking) = (self.link.buffers(), &mut self.batch.input, self.batch.lacking);
+        buffers.lend_input(input, lacking);
         // A read that comes up short tells tokio that the socket is drained, which saves the next one.
-        let most = READ_SIZE.max(input.len());
+        let most = READ_SIZE + lacking.min(LARGEST_KEPT);
         let read = pin!(stream.read_buf(&mut input.limit(most))).poll(task)?;
         match read {
             Poll::Ready(0) => {
@@ -129,17 +121,5 @@ impl<L: Link> Connection<L> {
                 Poll::Pending
             }
         }
-    }
-
-    fn poll_flush(&mut self, stream: &mut impl Stream, task: &mut Context) -> Poll<io::Result<()>> {
-        while let Some(chunk) = self.unsent.front() {
-            let written = ready!(Pin::new(&mut *stream).poll_write(task, &chunk[self.sent..]))?;
-            (self.sent, self.batch.unsent) = (self.sent + written, self.batch.unsent - written);
-            if let Some(chunk) = self.unsent.pop_front_if(|chunk| chunk.len() == self.sent) {
-                self.link.buffers().return_output(chunk);
-                self.sent = 0;
-            }
-        }
-        Pin::new(stream).poll_flush(task)
     }
 }

@@ -2,6 +2,7 @@
 //! With `io-threads`, the connections are on threads of their own.
 
 mod arrival;
+mod backlog;
 mod buffers;
 mod bus;
 mod connection;

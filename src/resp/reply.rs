@@ -131,6 +131,13 @@ impl Reply {
         Replied
     }
 
+    /// A string of `len` bytes without them. Returns where they belong.
+    pub fn hollow_bulk(&mut self, len: usize) -> usize {
+        self.header(b'$', len as i64);
+        self.raw(b"\r\n");
+        self.bytes.len() - 2
+    }
+
     #[inline]
     pub fn bulk_or_null(&mut self, bytes: Option<&[u8]>) -> Replied {
         match bytes {

@@ -97,6 +97,13 @@ impl Parser {
         Ok(end?.map_or(Parsed::Incomplete, Parsed::Frame))
     }
 
+    /// After `Incomplete`, how many more bytes the argument that has begun needs.
+    pub fn lacking(&self, input: &[u8]) -> usize {
+        let rest = input.get(self.checked..).filter(|_| self.arguments_left > 0).unwrap_or_default();
+        let Ok(Some((Some(len), header_len))) = header(rest, "") else { return 0 };
+        (len as usize).saturating_add(header_len + 2).saturating_sub(rest.len())
+    }
+
     /// Walks the remaining arguments, and returns the frame's length if they are all there.
     #[inline(always)]
     fn resume<'a>(

@@ -251,7 +251,7 @@ impl Entry {
         self.0[range].copy_from_slice(&Box::into_raw(large).expose_provenance().to_ne_bytes());
         match self.large_mut()?.1 {
             Large::String(bytes) => {
-                mover.vector(bytes);
+                std::sync::Arc::get_mut(bytes).into_iter().for_each(|bytes| mover.vector(bytes));
                 None
             }
             Large::Hash(hash) => hash.compact(from, mover),

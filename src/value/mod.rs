@@ -118,7 +118,7 @@ macro_rules! large {
 }
 
 large! {
-    String(Vec<u8>),
+    String(string::LargeString),
     List(list::LargeList),
     Set(set::LargeSet),
     ZSet(zset::LargeZSet),

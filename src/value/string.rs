@@ -1,5 +1,7 @@
 //! The string type. Numbers are stored as their text.
 
+use std::sync::Arc;
+
 use super::{Body, Entry, Kind, Measure, Type};
 
 /// A longer string is boxed, so that renaming it or journaling a part of it does not copy it.
@@ -7,13 +9,16 @@ pub const LONGEST_PACKED: usize = 4096;
 
 pub struct Str;
 
+/// Replies that are being sent share it, and a change meanwhile copies it.
+pub type LargeString = Arc<Vec<u8>>;
+
 impl Type for Str {
     const KIND: Kind = Kind::String;
-    type Large = Vec<u8>;
+    type Large = LargeString;
     type View<'a> = &'a [u8];
 
     #[inline(always)]
-    fn view<'a>(body: Body<'a, &'a Vec<u8>>) -> &'a [u8] {
+    fn view<'a>(body: Body<'a, &'a LargeString>) -> &'a [u8] {
         match body {
             Body::Packed(bytes) => bytes,
             Body::Large(bytes) => bytes,
@@ -21,7 +26,7 @@ impl Type for Str {
     }
 }
 
-impl Measure for Vec<u8> {
+impl Measure for LargeString {
     /// Freeing costs by the page.
     fn elements(&self) -> usize {
         self.capacity() >> 16
@@ -42,7 +47,7 @@ impl Entry {
         if value.len() <= LONGEST_PACKED {
             Self::packed(key, Kind::String, value, deadline)
         } else {
-            Self::large(key, value.to_vec(), deadline)
+            Self::large(key, Arc::new(value.to_vec()), deadline)
         }
     }
 }

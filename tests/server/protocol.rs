@@ -67,3 +67,17 @@ fn a_resp3_client_gets_typed_replies() {
     assert_eq!(client.run::<redis::Value>("HGETALL none"), redis::Value::Map(Vec::new()));
     assert_eq!(client.info("db2"), "keys=1,expires=0,avg_ttl=0,subexpiry=0");
 }
+
+#[test]
+fn a_large_value_that_is_still_being_sent_is_as_it_was_when_it_was_read() {
+    let (server, value) = (Server::start(&[]), "0123456789".repeat(800_000));
+    let (mut writer, mut reader) = (server.connect(), server.socket());
+    writer.call::<()>(&["SET", "large", &value]);
+    reader.send("PING\r\nGET large\r\nGET large\r\nCLIENT REPLY SKIP\r\nGET large\r\nMULTI\r\nGET large\r\nEXEC\r\nSET read 1\r\n");
+    crate::support::eventually(|| writer.run("EXISTS read"));
+    writer.run::<()>("SETRANGE large 7999990 changed");
+    assert_eq!(writer.run::<String>("GET large")[7_999_990..], *"changed789");
+    writer.run::<()>("DEL large");
+    let bulk = format!("$8000000\r\n{value}\r\n");
+    reader.expect(format!("+PONG\r\n{bulk}{bulk}+OK\r\n+QUEUED\r\n*1\r\n{bulk}+OK\r\n"));
+}

@@ -162,7 +162,7 @@ fn bitop(cx: &mut Context, args: Args) -> Outcome {
     match len {
         0 => _ = slot.remove(Event::DELETE),
         1..=LONGEST_PACKED => slot.put(Entry::string(destination, &result, None), SET),
-        _ => slot.put(Entry::large(destination, result, None), SET),
+        _ => slot.put(Entry::large(destination, std::sync::Arc::new(result), None), SET),
     }
     Ok(cx.reply.count(len))
 }

@@ -8,8 +8,11 @@ mod tests;
 
 use super::expire::TimeForm;
 use super::prelude::*;
+use crate::client::Replies;
 use crate::keyspace::Event;
 use crate::number::{Extended, parse_int};
+use crate::value::string::LargeString;
+use crate::value::{Body, Large};
 use crate::value::{Entry, Str};
 
 pub const NOT_FINITE: Error = Error::Fixed("ERR increment would produce NaN or Infinity");
@@ -79,7 +82,28 @@ pub fn commands() -> Vec<Command> {
 }
 
 fn get(cx: &mut Context, args: Args) -> Outcome {
-    Ok(cx.reply.bulk_or_null(cx.db.read::<Str>(args[1])?))
+    /// From this size, copying a value into the reply costs more than sending it on its own.
+    const SHORTEST_LENT: usize = 32 * 1024;
+    let value = cx.db.read::<Str>(args[1])?;
+    if value.is_none_or(|value| value.len() < SHORTEST_LENT) {
+        return Ok(cx.reply.bulk_or_null(value));
+    }
+    match cx.db.current().table().get(args[1]).map(Entry::body) {
+        Some(Body::Large(Large::String(value))) => Ok(cx.lend(value.clone())),
+        _ => Ok(cx.reply.bulk_or_null(cx.db.peek::<Str>(args[1])?)),
+    }
+}
+
+impl Context {
+    /// Replies with a stored string, which is not copied if the reply goes straight to a connection.
+    fn lend(&mut self, value: LargeString) -> Replied {
+        if !self.can_wait() || self.client().session.replies != Replies::On {
+            return self.reply.bulk(&*value);
+        }
+        let place = self.reply.hollow_bulk(value.len());
+        self.client().loan = Some((place, value));
+        Replied
+    }
 }
 
 fn digest(cx: &mut Context, args: Args) -> Outcome {
