@@ -9,6 +9,8 @@ mod acl;
 mod client;
 #[path = "../src/clock.rs"]
 mod clock;
+#[path = "../src/cluster/mod.rs"]
+mod cluster;
 #[path = "../src/collections/mod.rs"]
 mod collections;
 #[path = "../src/command/mod.rs"]
