@@ -118,8 +118,8 @@ fn crash_first(nodes: &mut Vec<Server>) -> Server {
     let dead = nodes.remove(0);
     dead.signal("KILL");
     nodes.iter().for_each(|node| tell(node, "CONFIG SET cluster-node-timeout 1000"));
-    eventually(|| is_primary(nodes.last().unwrap()));
-    nodes.iter().for_each(|node| tell(node, "CONFIG SET cluster-node-timeout 60000"));
+    eventually(|| is_primary(nodes.last().unwrap()) && nodes.iter().all(is_up));
+    nodes.iter().for_each(|node| tell(node, "CONFIG SET cluster-node-timeout 10000"));
     dead
 }
 
@@ -346,7 +346,6 @@ fn mix_with(program: &str) {
     nodes.rotate_right(1);
     nodes.push(first);
     crash_first(&mut nodes);
-    eventually(|| nodes.iter().all(is_up));
     assert_eq!(ask(&nodes[2], "GET b"), "kept");
 }
 
