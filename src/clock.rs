@@ -1,7 +1,7 @@
 //! The source of time, which the engine is given so that tests can set it.
 
 use std::time::{SystemTime, UNIX_EPOCH};
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 use std::{cell::Cell, rc::Rc};
 
 /// A monotonic clock that is cheap enough to read for every command, tied to Unix time.
@@ -18,7 +18,7 @@ enum Source {
         counter: quanta::Clock,
         start: u64,
     },
-    #[cfg(test)]
+    #[cfg(any(test, fuzzing))]
     Manual {
         now: Rc<Cell<u64>>,
         step: u64,
@@ -35,7 +35,7 @@ impl Clock {
     }
 
     /// A clock that shows `now` nanoseconds after `epoch_us`, and moves on by `step` at each reading.
-    #[cfg(test)]
+    #[cfg(any(test, fuzzing))]
     pub fn manual(epoch_us: i64, now: Rc<Cell<u64>>, step: u64) -> Self {
         Self { source: Source::Manual { now, step }, last: 0, epoch_us }
     }
@@ -45,7 +45,7 @@ impl Clock {
     pub fn read(&mut self) -> u64 {
         let now = match &self.source {
             Source::System { counter, start } => counter.delta_as_nanos(*start, counter.raw()),
-            #[cfg(test)]
+            #[cfg(any(test, fuzzing))]
             Source::Manual { now, step } => now.replace(now.get() + step),
         };
         self.last = self.last.max(now);
