@@ -20,11 +20,16 @@ pub fn sync_folder_of(path: &Path) -> io::Result<()> {
     File::open(path.parent().unwrap_or(path))?.sync_all()
 }
 
+/// Where [`replace`] writes. The caller holds the lock, so the name can be fixed, and a crash leaves one stray
+/// file at most.
+pub fn temporary(path: &Path) -> PathBuf {
+    beside(path, "temp-", "")
+}
+
 /// Has `fill` write a new file, which takes the place of `path` only once it is whole and on disk. Returns
 /// its size.
 pub fn replace(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<u64> {
-    // The caller holds the lock, so the name can be fixed, and a crash leaves one stray file at most.
-    let temporary = beside(path, "temp-", "");
+    let temporary = temporary(path);
     let attempt = || {
         let mut file = File::create(&temporary)?;
         fill(&mut file)?;

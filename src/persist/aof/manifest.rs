@@ -5,6 +5,7 @@
 //! file appendonly.aof.2.incr.aof seq 2 type i
 //! ```
 
+use std::collections::HashSet;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -31,27 +32,33 @@ impl Manifest {
     /// The manifest that the settings point to, which is empty if there is none yet.
     pub fn read(config: &Config) -> io::Result<Self> {
         let (folder, stem) = (config.dir.join(&config.appenddirname), config.appendfilename.clone());
-        let mut manifest = Self { folder, stem, base: None, increments: Vec::new() };
-        let path = manifest.path();
-        let text = match std::fs::read_to_string(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(manifest),
-            text => text.map_err(files::about(&path))?,
-        };
-        for (index, line) in
-            text.lines().enumerate().filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
-        {
-            let invalid = || {
-                io::Error::other(format!("{}:{}: not a valid line of a manifest", path.display(), index + 1))
-            };
-            manifest.add_line(line).ok_or_else(invalid)?;
-        }
-        if manifest.is_empty() {
-            return Err(io::Error::other(format!("{}: the manifest lists no file", path.display())));
-        }
-        Ok(manifest)
+        Self { folder, stem, base: None, increments: Vec::new() }.on_disk()
     }
 
-    fn add_line(&mut self, line: &str) -> Option<()> {
+    /// The manifest that is in this one's place now.
+    pub fn on_disk(&self) -> io::Result<Self> {
+        match std::fs::read_to_string(self.path()) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(self.emptied()),
+            text => self.parse(&text.map_err(files::about(&self.path()))?),
+        }
+    }
+
+    fn emptied(&self) -> Self {
+        Self { base: None, increments: Vec::new(), ..self.clone() }
+    }
+
+    fn parse(&self, text: &str) -> io::Result<Self> {
+        let (mut manifest, mut names) = (self.emptied(), HashSet::new());
+        let invalid = |cause| io::Error::other(format!("{}:{cause}", self.path().display()));
+        for (number, line) in (1..).zip(text.lines()).filter(|(_, it)| !it.is_empty() && !it.starts_with('#'))
+        {
+            let added = manifest.add_line(line, &mut names);
+            added.ok_or_else(|| invalid(format!("{number}: not a valid line of a manifest")))?;
+        }
+        if manifest.is_empty() { Err(invalid(" the manifest lists no file".into())) } else { Ok(manifest) }
+    }
+
+    fn add_line(&mut self, line: &str, names: &mut HashSet<String>) -> Option<()> {
         let words = split_words(line.as_bytes())?;
         let field = |name: &str| {
             let [_, value] =
@@ -61,6 +68,7 @@ impl Manifest {
         let name = field("file").filter(|name| !name.contains('/'))?.to_owned();
         let part = Part { name, sequence: field("seq")?.parse::<u32>().ok()?.into() };
         match field("type")? {
+            "b" | "i" if !names.insert(part.name.clone()) => return None,
             "b" if self.base.is_none() => self.base = Some(part),
             "i" if self.increments.last().is_none_or(|last| last.sequence < part.sequence) => {
                 self.increments.push(part)
@@ -85,31 +93,44 @@ impl Manifest {
             };
             text += &format!("file {name} seq {} type {kind}\n", part.sequence);
         }
+        // Once the sequence numbers have run out, the old manifest must stay.
+        self.parse(&text)?;
         files::replace(&self.path(), |file| file.write_all(text.as_bytes())).map(drop)
     }
 
-    pub fn create_folder(&self) -> io::Result<()> {
-        if self.folder.is_dir() {
-            return Ok(());
-        }
-        std::fs::create_dir(&self.folder)
-            .and_then(|()| files::sync_folder_of(&self.folder))
-            .map_err(files::about(&self.folder))
+    /// Makes the place ready for new parts. Until the first manifest is written, its temporary file is there to
+    /// show that they have never been in force.
+    pub fn prepare(&self) -> io::Result<()> {
+        let attempt = || {
+            if !self.folder.is_dir() {
+                std::fs::create_dir(&self.folder)?;
+                files::sync_folder_of(&self.folder)?;
+            }
+            if self.is_empty() {
+                std::fs::File::create(files::temporary(&self.path()))?;
+                files::sync_folder_of(&self.path())?;
+            }
+            Ok(())
+        };
+        attempt().map_err(files::about(&self.folder))
     }
 
     /// With no manifest, a new log would overwrite the parts of one that has lost its own.
     pub fn check_folder_is_unused(&self) -> io::Result<()> {
-        let prefix = format!("{}.", self.stem);
-        let holds_commands = |file: &std::fs::DirEntry| {
+        if files::temporary(&self.path()).exists() {
+            return Ok(());
+        }
+        let holds_data = |file: &std::fs::DirEntry| {
             let name = file.file_name().display().to_string();
-            name.starts_with(&prefix)
-                && name.ends_with(".aof")
+            let numbered = name.strip_prefix(&self.stem).and_then(|rest| rest.strip_prefix('.'));
+            let ending = numbered.map(|rest| rest.trim_start_matches(char::is_numeric));
+            (name == self.stem || matches!(ending, Some(".base.rdb" | ".base.aof" | ".incr.aof")))
                 && file.metadata().is_ok_and(|it| it.len() > 0)
         };
-        match std::fs::read_dir(&self.folder).into_iter().flatten().flatten().find(holds_commands) {
+        match std::fs::read_dir(&self.folder).into_iter().flatten().flatten().find(holds_data) {
             None => Ok(()),
             Some(file) => Err(io::Error::other(format!(
-                "{} is missing, but {} holds commands: restore the one or move the other away",
+                "{} is missing, but {} holds data: restore the one or move the other away",
                 self.path().display(),
                 file.path().display()
             ))),
@@ -118,6 +139,11 @@ impl Manifest {
 
     pub fn is_empty(&self) -> bool {
         self.parts().next().is_none()
+    }
+
+    /// Whether this is where the settings point.
+    pub fn is_in(&self, config: &Config) -> bool {
+        self.folder.parent() == Some(&config.dir)
     }
 
     /// The files in the order of their replay.
@@ -138,17 +164,23 @@ impl Manifest {
         self.folder.join(&part.name)
     }
 
+    /// The part that follows another. An edited manifest may already have given its name away.
+    fn next_part(&self, previous: Option<&Part>, ending: &str) -> Part {
+        let part = |sequence| Part { name: format!("{}.{sequence}.{ending}", self.stem), sequence };
+        let mut candidates = (previous.map_or(1, |previous| previous.sequence + 1)..).map(part);
+        candidates.find(|new| self.parts().all(|old| old.name != new.name)).expect("the range is endless")
+    }
+
     pub fn add_increment(&mut self) -> PathBuf {
-        let sequence = self.increments.last().map_or(1, |last| last.sequence + 1);
-        let name = format!("{}.{sequence}.incr.aof", self.stem);
-        self.increments.push(Part { name: name.clone(), sequence });
-        self.folder.join(name)
+        let part = self.next_part(self.increments.last(), "incr.aof");
+        let path = self.path_of(&part);
+        self.increments.push(part);
+        path
     }
 
     /// The manifest after a rewrite that keeps this many of the latest increments, and its base's path.
     pub fn rewritten(&self, increments: usize) -> (Self, PathBuf) {
-        let sequence = self.base.as_ref().map_or(1, |base| base.sequence + 1);
-        let base = Part { name: format!("{}.{sequence}.base.rdb", self.stem), sequence };
+        let base = self.next_part(self.base.as_ref(), "base.rdb");
         let (path, increments) =
             (self.path_of(&base), self.increments[self.increments.len() - increments..].to_vec());
         (Self { base: Some(base), increments, ..self.clone() }, path)
@@ -164,7 +196,7 @@ impl Manifest {
     /// Makes the single file the base, as Redis does.
     pub fn adopt(&mut self, single_file: &Path) -> io::Result<()> {
         self.base = Some(Part { name: self.stem.clone(), sequence: 1 });
-        self.create_folder()?;
+        self.prepare()?;
         self.write()?;
         let target = self.folder.join(&self.stem);
         std::fs::rename(single_file, &target).map_err(files::about(single_file))?;

@@ -6,6 +6,8 @@
 mod manifest;
 mod reader;
 mod syncer;
+#[cfg(test)]
+mod tests;
 
 use std::fs::File;
 use std::io::{self, Write};
