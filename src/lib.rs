@@ -11,6 +11,8 @@ mod collections;
 mod command;
 mod config;
 mod engine;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod glob;
 mod keyspace;
 mod logging;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 /// A module may import only those before it.
 const LAYERS: &str = "memory number glob resp config clock logging stats collections value keyspace acl client persist \
-    replication cluster command script engine service net cli";
+    replication cluster command script engine service net cli fuzzing";
 const MAY_BE_UNSAFE: [&str; 4] = ["memory", "value/entry.rs", "value/zset/large.rs", "script/lua"];
 
 /// Each file that is not a test, by its path inside src, with its text up to its tests.

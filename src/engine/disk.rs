@@ -56,9 +56,7 @@ impl Executor<'_> {
             self.report_progress();
         }
         self.tend_replicas();
-        if !self.cx.config.appendonly && self.cx.persistence.aof.is_some() {
-            self.stop_logging();
-        }
+        self.stop_unwanted_log();
         if self.cx.persistence.job.is_none() {
             self.start_due_sync();
         }
@@ -83,6 +81,14 @@ impl Executor<'_> {
             aof.request_sync();
         }
         aof.collect_syncs();
+    }
+
+    /// Follows `appendonly` and `dir`. If a log is wanted elsewhere, a rewrite then starts it.
+    fn stop_unwanted_log(&mut self) {
+        let (aof, config) = (&self.cx.persistence.aof, &self.cx.config);
+        if aof.as_ref().is_some_and(|aof| !config.appendonly || !aof.manifest.is_in(config)) {
+            self.stop_logging();
+        }
     }
 
     pub(super) fn stop_logging(&mut self) {
@@ -142,7 +148,7 @@ impl Executor<'_> {
         } else {
             state.locks.claim(&Manifest::claim(config))?;
             let old = Manifest::read(config)?;
-            old.create_folder()?;
+            old.prepare()?;
             if config.appendonly {
                 state.aof.insert(Aof::begin(old, state.logged, state.bell.clone())?).manifest.rewritten(1)
             } else {
@@ -278,8 +284,7 @@ impl Executor<'_> {
     /// Puts a rewrite's manifest in force, and deletes the files that it no longer lists.
     fn install(&mut self, manifest: Manifest) -> io::Result<()> {
         let aof = &mut self.cx.persistence.aof;
-        let old =
-            aof.as_ref().map_or_else(|| Manifest::read(&self.cx.config), |aof| Ok(aof.manifest.clone()))?;
+        let old = aof.as_ref().map_or_else(|| manifest.on_disk(), |aof| Ok(aof.manifest.clone()))?;
         manifest.write()?;
         for part in old.parts().filter(|part| manifest.parts().all(|kept| kept.name != part.name)) {
             crate::persist::files::remove_in_background(&old.path_of(part));
@@ -293,10 +298,12 @@ impl Executor<'_> {
     /// Leaves the files as a stop should. With a script running, only the log can be seen to.
     pub(super) fn prepare_to_stop(&mut self, save: bool) -> io::Result<()> {
         if !self.is_busy() {
+            self.stop_unwanted_log();
             let state = &self.cx.persistence;
             let lacks_base = self.cx.config.appendonly
                 && state.aof.as_ref().is_none_or(|aof| !aof.is_complete || aof.needs_rewrite());
-            if !(lacks_base && state.is_rewriting()) {
+            // A rewrite from before the log was turned on has none of the writes since.
+            if !(lacks_base && state.is_rewriting() && state.aof.is_some()) {
                 self.cancel_job();
                 if lacks_base {
                     self.start_rewrite()?;

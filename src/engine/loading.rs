@@ -10,6 +10,7 @@ use std::task::Waker;
 use super::Executor;
 use crate::client::{Client, Doorbell, Peer};
 use crate::command::{self, Action, Args, Command, Error, Flags};
+use crate::config::RollbackScope;
 use crate::keyspace::Arrivals;
 use crate::persist::aof::{self, Aof, Fault, Manifest};
 use crate::persist::rdb::{self, Record};
@@ -20,6 +21,15 @@ use crate::script::Host;
 /// How long loading goes on between turns of answering clients, and between lines in the log.
 const TURN: u64 = 5_000_000;
 const REPORT: u64 = 2_000_000_000;
+
+const OUT_OF_PLACE: &str = "this command has no place in a log";
+
+/// Any other command would act on the connection that a replay does not have, or is a sign of damage.
+fn may_be_logged(command: &Command) -> bool {
+    command.is(Flags::WRITE) && command.name != "migrate"
+        || matches!(command.action, Action::Script(_))
+        || ["select", "pfcount", "ping", "publish", "spublish"].contains(&command.name)
+}
 
 /// One file that is being loaded.
 struct Source<'a> {
@@ -153,7 +163,10 @@ impl Executor<'_> {
         let mut input =
             BufReader::with_capacity(1 << 18, File::open(source.path).map_err(files::about(source.path))?);
         let start = input.fill_buf().map_err(files::about(source.path))?;
-        let is_snapshot = !source.is_log || start.starts_with(b"REDIS") || start.starts_with(b"VALKEY");
+        // The name counts too, or a base that has lost its start would pass for a log with a torn end.
+        let is_snapshot = !source.is_log
+            || source.path.to_string_lossy().ends_with(".base.rdb")
+            || [&b"REDIS"[..], b"VALKEY"].iter().any(|magic| start.starts_with(magic));
         self.cx.db.selected = 0;
         self.begin_replayed_unit();
         let offset = if is_snapshot { self.load_snapshot(source, &mut input, size)? } else { 0 };
@@ -197,7 +210,8 @@ impl Executor<'_> {
                 }
                 Record::Aux(..) => {}
             }
-            if self.cx.persistence.keys_loaded.is_multiple_of(32) {
+            let state = &self.cx.persistence;
+            if (state.keys_loaded + state.keys_expired_on_load).is_multiple_of(32) {
                 self.make_progress(source, at);
             }
         }
@@ -212,12 +226,12 @@ impl Executor<'_> {
         mut reader: aof::Reader<impl BufRead>,
     ) -> io::Result<Option<u64>> {
         loop {
-            match reader.read_unit() {
-                Ok(true) => {}
+            let torn_at = match reader.read_unit() {
+                Ok(true) => None,
                 Ok(false) => return Ok(None),
-                Err(Fault::Torn(whole)) => return Ok(Some(whole)),
+                Err(Fault::Torn(whole)) => Some(whole),
                 Err(Fault::Damaged(at, cause)) => return Err(source.fault(at, cause)),
-            }
+            };
             self.begin_replayed_unit();
             for (at, words) in reader.unit() {
                 let mut words: smallvec::SmallVec<[&[u8]; 16]> = words.collect();
@@ -234,7 +248,16 @@ impl Executor<'_> {
                     )
                 };
                 let command = found.map_err(|refusal| failed(refusal.error(&words)))?;
-                self.replay_command(command, Args(&words)).map_err(failed)?;
+                if !may_be_logged(command) {
+                    return Err(failed(Error::new(OUT_OF_PLACE)));
+                }
+                // A torn unit is only checked: were its EXEC damaged, the whole rest of the file would be in it.
+                if torn_at.is_none() {
+                    self.replay_command(command, Args(&words)).map_err(failed)?;
+                }
+            }
+            if torn_at.is_some() {
+                return Ok(torn_at);
             }
             self.close_unit();
             self.make_progress(source, reader.offset());
@@ -243,15 +266,20 @@ impl Executor<'_> {
 
     pub(super) fn replay_command(&mut self, command: &'static Command, args: Args) -> Result<(), Error> {
         if command.is(Flags::ADMIN | Flags::UNQUEUED) && !command.is(Flags::WRITE) {
-            return Err(Error::new("this command has no place in a log"));
+            return Err(Error::new(OUT_OF_PLACE));
         }
         let earlier_output = self.cx.reply.bytes.len();
+        // What was logged has happened, whatever this server would make of a new script that fails.
+        let scope = std::mem::replace(&mut self.cx.config.rollback_on_error, RollbackScope::No);
+        let undone = self.cx.stats.scripts_rolled_back;
         let outcome = self.perform(command, args);
+        self.cx.config.rollback_on_error = scope;
         self.cx.reply.bytes.truncate(earlier_output);
         self.cx.wait = None;
         // Redis before 7 logged whole scripts, also those that failed after a write. Anything else is logged
         // only if it worked, so a failure means that the data is not what it was.
-        let may_fail = matches!(command.action, Action::Script(request) if request.runs_code());
+        let may_fail = matches!(command.action, Action::Script(request) if request.runs_code())
+            && self.cx.stats.scripts_rolled_back == undone;
         outcome.map(drop).or_else(|error| {
             if may_fail && !error.text().starts_with(b"NOSCRIPT") { Ok(()) } else { Err(error) }
         })

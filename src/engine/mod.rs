@@ -21,7 +21,8 @@ mod loading;
 pub mod metrics;
 mod prefetch;
 mod prepared;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
+#[cfg_attr(fuzzing, allow(dead_code))]
 pub mod testing;
 #[cfg(test)]
 mod tests;

@@ -30,6 +30,10 @@ pub fn used() -> usize {
 
 #[inline]
 fn count(bytes: isize) {
+    // A fuzzer's inputs are small, so only a length that was taken on trust asks for this much.
+    if cfg!(fuzzing) && bytes > 64 << 20 {
+        std::process::abort();
+    }
     with_count(|count| count.fetch_add(bytes, Relaxed));
 }
 
