@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::support::Server;
+use crate::support::{Server, eventually, free_port};
 
 const CONNECTIONS: usize = 50;
 
@@ -45,7 +45,9 @@ pub fn pin(process: &str, core: &str, every_thread: bool) {
 
 impl Rig {
     pub fn start(program: &str, arguments: &[&str]) -> Self {
-        let server = Server::start_in(program, Arc::new(tempfile::tempdir().unwrap()), arguments);
+        let bus_port = free_port().to_string();
+        let arguments = [arguments, &["--cluster-port", &bus_port]].concat();
+        let server = Server::start_in(program, Arc::new(tempfile::tempdir().unwrap()), &arguments);
         let process = server.connect().info("process_id");
         pin(&process, "0", true);
         Self { server, process }
@@ -55,6 +57,15 @@ impl Rig {
     pub fn isolate_main_thread(&self) {
         pin(&self.process, "1", true);
         pin(&self.process, "0", false);
+    }
+
+    /// Does nothing outside cluster mode.
+    pub fn take_every_slot(&self) {
+        let mut client = self.server.connect();
+        if client.info("cluster_enabled") == "1" {
+            client.run::<()>("CLUSTER ADDSLOTSRANGE 0 16383");
+            eventually(|| client.run::<String>("CLUSTER INFO").contains("cluster_state:ok"));
+        }
     }
 
     fn thread_time(folder: impl AsRef<std::path::Path>) -> f64 {

@@ -16,7 +16,7 @@ end)";
 pub const STOCK: Load =
     load("stock script", include_str!("../../examples/stock.lua"), "EVALSHA SHA 1 stock 1");
 pub const SET: Load = Load { keys: 1_000_000, requests: 1_000_000, ..load("SET", "", "SET key:{} {v}") };
-const GET: Load = Load { name: "GET", request: "GET key:{}", fill: "SET key:{n} {v}", ..SET };
+pub const GET: Load = Load { name: "GET", request: "GET key:{}", fill: "SET key:{n} {v}", ..SET };
 
 pub const SCRIPTS: &[Load] = &[
     STOCK,

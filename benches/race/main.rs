@@ -24,6 +24,8 @@ const JOBS: usize = 50_000;
 /// Indivis, then the peers that are installed.
 struct Field(Vec<&'static str>);
 
+type Part = fn(&Field);
+
 /// The median of each column over interleaved rounds.
 fn medians<T>(columns: &[T], rounds: usize, cost: impl Fn(&T) -> f64) -> Vec<f64> {
     let all: Vec<Vec<f64>> = (0..rounds).map(|_| columns.iter().map(&cost).collect()).collect();
@@ -171,10 +173,20 @@ impl Field {
             rig.growth(load, Rig::main_thread_time)
         });
     }
+
+    /// One node that owns every slot.
+    fn cluster(&self) {
+        let transfer = "WATCH {t{}}a ; MULTI ; DECR {t{}}a ; INCR {t{}}b ; EXEC";
+        let loads = [STOCK, SCRIPTS[4], Load { request: transfer, ..TRANSACTION }, SET, GET, SINGLE[0]];
+        self.compare(&loads, ["--cluster-enabled", "yes"], |rig, load| {
+            rig.take_every_slot();
+            rig.growth(load, Rig::time)
+        });
+    }
 }
 
 fn main() {
-    let parts: [(&str, fn(&Field)); _] = [
+    let parts: [(&str, Part); _] = [
         ("lead", Field::lead),
         ("bullmq", Field::bullmq),
         ("large", Field::large),
@@ -184,6 +196,7 @@ fn main() {
         ("connections", Field::connections),
         ("journal", Field::journal),
         ("threads", Field::threads),
+        ("cluster", Field::cluster),
     ];
     let is_installed = |program: &&str| Command::new(program).arg("--version").output().is_ok();
     let field = Field([INDIVIS, "redis-server", "valkey-server"].into_iter().filter(is_installed).collect());

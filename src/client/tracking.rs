@@ -48,15 +48,17 @@ impl Tracker {
     }
 }
 
+type ByKey<T> = IndexMap<Box<[u8]>, T, RandomState>;
+
 #[derive(Default)]
 pub struct Tracking {
     /// Every client that has tracking on.
     pub clients: BTreeSet<Handle>,
     /// The readers of each key, in order.
-    keys: IndexMap<Box<[u8]>, SmallVec<[Identity; 1]>, RandomState>,
+    keys: ByKey<SmallVec<[Identity; 1]>>,
     prefixes: BTreeMap<Box<[u8]>, BTreeSet<Handle>>,
     /// The changed keys under each prefix, and whether only the caller changed them, until the unit is told.
-    changed: BTreeMap<Box<[u8]>, IndexMap<Box<[u8]>, bool, RandomState>>,
+    changed: BTreeMap<Box<[u8]>, ByKey<bool>>,
     /// The lengths that the prefixes have, so that a key is looked up once for each.
     lengths: IndexSet<usize, RandomState>,
 }
