@@ -1,7 +1,10 @@
 //! How a connection reaches the engine: at once on the engine's own thread, or by message from another.
 
+use std::future::poll_fn;
+use std::task::Poll;
+
 use super::Server;
-use super::buffers::Pool;
+use super::buffers::{Pool, READ_SIZE};
 use crate::client::Handle;
 use crate::engine::{Batch, Engine, Request, Response, Status};
 
@@ -26,15 +29,32 @@ impl Server {
     /// Takes a batch from the engine's first response to the moment that its replies may leave.
     #[inline]
     pub async fn finish(&self, response: Response) -> Batch {
-        let Response::Batch(batch) = self.settle(response).await else {
+        let Response::Batch(mut batch) = self.settle(response).await else {
             unreachable!("a batch comes back as a batch")
         };
         if batch.status == Status::Shutdown {
             self.stop.notify_one();
         }
-        std::future::poll_fn(|task| self.gate.poll_open(batch.hold, task)).await;
+        self.buffers.return_input(&mut batch.input);
+        poll_fn(|task| self.gate.poll_open(batch.hold, task)).await;
         batch
     }
+}
+
+/// Goes behind the tasks that are ready now, with no poll for I/O in between.
+///
+/// So the replies of one turn leave in a burst. A client process with many connections is then woken once for all
+/// of them, and waking it costs the server more than the write itself does.
+async fn let_ready_tasks_run() {
+    let mut has_waited = false;
+    poll_fn(|task| {
+        if std::mem::replace(&mut has_waited, true) {
+            return Poll::Ready(());
+        }
+        task.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await
 }
 
 impl Link for Server {
@@ -47,7 +67,13 @@ impl Link for Server {
     async fn run(&self, batch: Batch) -> Batch {
         let response = self.engine.borrow_mut().send(Request::Batch(batch));
         match response {
-            Response::Batch(batch) if self.may_leave(&batch) => batch,
+            Response::Batch(mut batch) if self.may_leave(&batch) => {
+                if (1..READ_SIZE).contains(&batch.output.len()) && batch.loan.is_none() {
+                    self.buffers.return_input(&mut batch.input);
+                    let_ready_tasks_run().await;
+                }
+                batch
+            }
             response => self.finish(response).await,
         }
     }

@@ -78,6 +78,17 @@ impl PartialOrd for Link {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
+
+    // A search then branches only on a tie, and not on each step's outcome, which cannot be predicted.
+    #[inline(always)]
+    fn lt(&self, other: &Self) -> bool {
+        if self.score == other.score { self.member() < other.member() } else { self.score < other.score }
+    }
+
+    #[inline(always)]
+    fn le(&self, other: &Self) -> bool {
+        !other.lt(self)
+    }
 }
 
 impl PartialEq for Link {
