@@ -2,16 +2,19 @@
 //!
 //! The index holds the first 32 bits of each key's hash in the table, which is enough to find the key there
 //! again. A slot's prefixes lie unordered in buckets that split and merge one at a time (linear hashing), so a
-//! new key costs one push, and a hash tag with millions of keys never causes a long pause.
+//! new key costs one push, and a hash tag with millions of keys never causes a long pause. The push misses the
+//! cache twice, so new keys are filed a group at a time, with their misses overlapped.
 
 use smallvec::{SmallVec, smallvec};
 
 use crate::collections::table::{Item, Table};
+use crate::memory::prefetch;
 use crate::value::Entry;
 
 pub const SLOTS: usize = 16384;
 /// A slot has a bucket for about this many keys. A removal searches one bucket.
 const LOAD: usize = 96;
+const GROUP: usize = 32;
 
 /// `CRC[n][byte]` is the CRC-16/XMODEM of the byte and `n` zeros. Keys are too short for a general library's
 /// set-up to pay, and this runs for every command.
@@ -107,30 +110,56 @@ impl Members {
     }
 }
 
-pub(super) struct SlotIndex(Box<[Members]>);
+pub(super) struct SlotIndex {
+    filed: Box<[Members]>,
+    /// The slots and prefixes of the newest keys.
+    unfiled: Vec<(u16, u32)>,
+}
 
 impl SlotIndex {
     pub fn new() -> Self {
-        Self(vec![Members { buckets: smallvec![Vec::new()], len: 0 }; SLOTS].into())
+        let filed = vec![Members { buckets: smallvec![Vec::new()], len: 0 }; SLOTS].into();
+        Self { filed, unfiled: Vec::new() }
     }
 
     #[inline(never)]
     pub fn add(&mut self, table: &Table<Entry>, key: &[u8]) {
-        self.0[usize::from(key_slot(key))].add(prefix(table, key));
+        let slot = key_slot(key);
+        prefetch(&self.filed[usize::from(slot)]);
+        self.unfiled.push((slot, prefix(table, key)));
+        if self.unfiled.len() == GROUP {
+            for &(slot, prefix) in &self.unfiled {
+                let members = &self.filed[usize::from(slot)];
+                prefetch(members.buckets[members.bucket_of(prefix)].as_ptr_range().end);
+            }
+            self.unfiled.drain(..).for_each(|(slot, prefix)| self.filed[usize::from(slot)].add(prefix));
+        }
     }
 
     #[inline(never)]
     pub fn remove(&mut self, table: &Table<Entry>, key: &[u8]) {
-        self.0[usize::from(key_slot(key))].remove(prefix(table, key));
+        let (slot, prefix) = (key_slot(key), prefix(table, key));
+        match self.unfiled.iter().position(|&new| new == (slot, prefix)) {
+            Some(at) => _ = self.unfiled.swap_remove(at),
+            None => self.filed[usize::from(slot)].remove(prefix),
+        }
+    }
+
+    fn unfiled_in(&self, slot: u16) -> impl Iterator<Item = u32> {
+        self.unfiled.iter().filter(move |(own, _)| *own == slot).map(|&(_, prefix)| prefix)
     }
 
     pub fn count(&self, slot: u16) -> usize {
-        self.0[usize::from(slot)].len
+        self.filed[usize::from(slot)].len + self.unfiled_in(slot).count()
     }
 
     pub fn keys<'a>(&'a self, table: &'a Table<Entry>, slot: u16) -> impl Iterator<Item = &'a [u8]> {
-        self.0[usize::from(slot)].buckets.iter().rev().flat_map(move |bucket| {
-            bucket.iter().enumerate().filter_map(move |(at, &wanted)| {
+        let members = &self.filed[usize::from(slot)];
+        members.buckets.iter().enumerate().rev().flat_map(move |(number, filed)| {
+            let unfiled = self.unfiled_in(slot).filter(|&prefix| members.bucket_of(prefix) == number);
+            let bucket: Vec<_> = filed.iter().copied().chain(unfiled).collect();
+            (0..bucket.len()).filter_map(move |at| {
+                let wanted = bucket[at];
                 let from = table.iter_from(u64::from(wanted) << 32).map(Item::key);
                 let copies_before = bucket[..at].iter().filter(|&&other| other == wanted).count();
                 from.take_while(|key| prefix(table, key) == wanted)
