@@ -239,6 +239,7 @@ impl Keyspace {
         self.unit.effects.push(to.0, to.1, Change::Notice, Event::NEW);
         self.unit.changed(from.0, from.1, events[0]);
         self.unit.changed(to.0, to.1, events[1]);
+        self.unit.count_as_move();
         if !self.unit.effects.notices.is_empty() {
             self.slot_in(to.0, to.1).notify_overwrite(old, new);
         }

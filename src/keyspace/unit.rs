@@ -63,6 +63,11 @@ impl Unit {
         self.effects.push(db, key, Change::Written, event);
     }
 
+    /// Has the last two changes count as one, since they moved something from one key to another.
+    pub fn count_as_move(&mut self) {
+        self.changes -= 1;
+    }
+
     /// Keeps a journal from here until [`Self::close_journal`].
     #[inline]
     pub fn savepoint(&mut self) -> Savepoint {

@@ -122,6 +122,7 @@ fn attempt_move(cx: &mut Context, args: Args, from: End, to: End) -> Result<Opti
     // would lose its deadline.
     cx.db.write_or_create::<List>(destination, push_event(to))?.push(to, &[&element]);
     cx.db.write_or_create::<List>(source, pop_event(from))?.cut(from, 1);
+    cx.db.unit.count_as_move();
     Ok(Some(cx.reply.bulk(element)))
 }
 

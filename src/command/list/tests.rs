@@ -110,3 +110,14 @@ fn a_bad_timeout_is_refused_even_if_there_is_an_element() {
     db.run("BLPOP l inf").is_error("ERR timeout is out of range");
     db.run("BLPOP l -0.0001").is("[l a]");
 }
+
+#[test]
+fn a_move_counts_as_one_change() {
+    let mut db = TestEngine::new();
+    let commands = ["RPUSH a x", "LMOVE a a LEFT RIGHT", "BLMOVE a b LEFT LEFT 0", "RENAME b c", "MOVE c 1"];
+    for (count, command) in (1..).zip(commands) {
+        db.run(command);
+        let expected = format!("rdb_changes_since_last_save:{count}\r");
+        assert!(db.run("INFO persistence").text().contains(&expected), "{command}");
+    }
+}
