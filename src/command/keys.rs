@@ -83,7 +83,7 @@ impl Keys {
         Self { step, ..self }
     }
 
-    /// The indexes of the keys in `args`, or `None` if the arguments do not fit the specification.
+    /// The indexes of the keys in `args`, or `None` if the arguments do not fit the specification or count none.
     #[inline]
     pub fn locate(&self, args: &[&[u8]]) -> Option<StepBy<Range<usize>>> {
         let Some(first) = self.first(args) else { return Some((0..0).step_by(1)) };
@@ -92,7 +92,7 @@ impl Keys {
             Extent::Through { last, share: 0 } => first..args.len().checked_add_signed(last + 1)?,
             Extent::Through { share, .. } => first..first + args.len().checked_sub(first)? / share,
             Extent::Counted => {
-                let count = usize::try_from(parse_int(args.get(first)?)?).ok()?;
+                let count = usize::try_from(parse_int(args.get(first)?)?).ok().filter(|&count| count > 0)?;
                 first + 1..count.checked_mul(self.step)?.checked_add(first + 1)?
             }
         };

@@ -34,6 +34,8 @@ fn info_states_flags_keys_and_categories() {
         .for_each(|name| assert_ne!(name, "sort"));
     db.run("COMMAND GETKEYS MSET a 1 b 2").is("[a b]");
     db.run("COMMAND GETKEYS EVAL x 2 a b c").is("[a b]");
+    db.run("COMMAND GETKEYS EVAL x 0 a").is("[]");
+    db.run("COMMAND GETKEYS ZUNIONSTORE a 0 b").is_error("ERR Invalid arguments specified for command");
     db.run("COMMAND GETKEYS PING").is_error("ERR The command has no key arguments");
     db.run("COMMAND LIST FILTERBY PATTERN config|g*").is("[config|get]");
 }

@@ -76,6 +76,8 @@ pub fn is_avoided(words: &Words) -> bool {
         "srandmember" | "hrandfield" | "zrandmember" => {
             has_number(|count| (-i64::MAX..-9999).contains(&count))
         }
+        // Redis reserves room for that many ids first, and fails if the system refuses.
+        "xautoclaim" => has(words, "COUNT") && has_number(|count| (1 << 28..1 << 59).contains(&count)),
         // Redis may cut such an index down to one that exists.
         "lset" => has_number(|index| i32::try_from(index).is_err()),
         // Notifications are compared on a connection of their own.
@@ -220,6 +222,11 @@ impl Leeway {
     }
 }
 
+/// Whether Redis removes a field for this command in its last millisecond, when other commands still see it.
+pub fn expires_early(words: &Words) -> bool {
+    words[0].eq_ignore_ascii_case(b"hrandfield")
+}
+
 /// In a field's last millisecond, Redis gives its time in a large hash but calls it missing in a small one.
 pub fn allow_last_moment(words: &Words, now: i64, ours: &Frame, theirs: &mut Frame) {
     let last_moment = match resolve(words).map(|command| command.name) {
@@ -235,10 +242,12 @@ pub fn allow_last_moment(words: &Words, now: i64, ours: &Frame, theirs: &mut Fra
     }
 }
 
-/// XINFO STREAM counts the nodes of an index that is not a radix tree here.
+/// XINFO STREAM counts the nodes of an index that is not a radix tree here, and that keeps no empty node.
 fn hide_internals(frame: &mut Frame) {
-    if let Some(at) = frame.items.iter().position(|item| item.text == b"radix-tree-nodes") {
-        frame.items[at + 1].text.clear();
+    for name in [&b"radix-tree-keys"[..], b"radix-tree-nodes"] {
+        if let Some(at) = frame.items.iter().position(|item| item.text == name) {
+            frame.items[at + 1].text.clear();
+        }
     }
 }
 

@@ -147,7 +147,10 @@ impl Session {
         // Either server is free to remove what has expired sooner than the other.
         let expiries =
             |events: &[Frame]| -> Vec<_> { events.iter().filter(|it| it.kind == EXPIRY).cloned().collect() };
-        is_certain &= expiries(&ours) == expiries(&theirs);
+        if expiries(&ours) != expiries(&theirs) {
+            is_certain = false;
+            differences.retain(|(command, _)| !rules::expires_early(command));
+        }
         if ours != theirs && is_certain && !has_wandered && differences.is_empty() {
             let name = [&*commands[0][0], b", notifications"].concat();
             differences.push((
@@ -270,28 +273,32 @@ impl Session {
             let questions = [words(select), about("TYPE"), about("PEXPIRETIME"), about("DUMP")];
             let found = self.pair.exchange("keeper", &questions, false);
             let [_, kind, deadline, value] = std::array::from_fn(|at| &found[at].theirs[0]);
-            self.restore(key, deadline, value);
-            if kind.text == b"stream" {
-                // Loading drops deleted entries here. In Redis they would still count where `~` trims.
+            let mut replies = self.restore(key, deadline, value);
+            if kind.text == b"stream" && replies.ours[0].text == b"OK" {
+                // Loading drops deleted entries here. In Redis they would still count where `~` trims, and it
+                // refuses its own payload if they fill a node.
                 let value = self.pair.ask("keeper", about("DUMP")).0;
-                self.restore(key, deadline, &value);
+                replies = self.restore(key, deadline, &value);
+            }
+            if replies.ours != replies.theirs {
+                self.note(
+                    b"restore",
+                    &Frame::difference(&replies.ours, &replies.theirs),
+                    &[key.into()].into(),
+                );
             }
         }
         self.events();
     }
 
-    fn restore(&mut self, key: &[u8], deadline: &Frame, value: &Frame) {
-        let mut commands = vec![vec![b"DEL".into(), key.into()]];
-        if value.kind == b'$' {
+    fn restore(&mut self, key: &[u8], deadline: &Frame, value: &Frame) -> Replies {
+        let last = if value.kind == b'$' {
             let deadline = deadline.int().unwrap().max(0).to_string();
-            commands
-                .push([b"RESTORE", key, deadline.as_bytes(), &value.text, b"ABSTTL"].map(Vec::from).into());
-        }
-        if let Some(Replies { ours, theirs }) =
-            self.at_one_time(&commands).get(1).filter(|it| it.ours != it.theirs)
-        {
-            self.note(b"restore", &Frame::difference(ours, theirs), &[key.into()].into());
-        }
+            [b"RESTORE", key, deadline.as_bytes(), &value.text, b"ABSTTL"].map(Vec::from).into()
+        } else {
+            words("PING")
+        };
+        self.at_one_time(&[vec![b"DEL".into(), key.into()], last]).remove(1)
     }
 
     /// Compares every key's type, deadline and contents.
