@@ -33,9 +33,9 @@ fn memory(server: &Server, field: &str) -> f64 {
     kilobytes.unwrap().parse::<f64>().unwrap() * 1024.0
 }
 
-/// Stores each key with a value of its size and `option`, a pipeline at a time.
-fn write(socket: &mut Socket, keys: impl Iterator<Item = (usize, usize)>, option: &[&str]) {
-    let (mut keys, mut request) = (keys.peekable(), Vec::new());
+/// Stores each key with a value of its size and `option`, a pipeline at a time. Returns how many were refused.
+fn write(socket: &mut Socket, keys: impl Iterator<Item = (usize, usize)>, option: &[&str]) -> usize {
+    let (mut keys, mut request, mut refused) = (keys.peekable(), Vec::new(), 0);
     let tail: String = option.iter().map(|word| format!("${}\r\n{word}\r\n", word.len())).collect();
     while keys.peek().is_some() {
         let mut count = 0;
@@ -47,9 +47,11 @@ fn write(socket: &mut Socket, keys: impl Iterator<Item = (usize, usize)>, option
             count += 1;
         }
         socket.send(&request);
-        socket.expect("+OK\r\n".repeat(count));
+        let replies = BufReader::new(&socket.0).split(b'\n').take(count);
+        refused += replies.filter(|reply| reply.as_ref().unwrap() != b"+OK\r").count();
         request.clear();
     }
+    refused
 }
 
 /// The longest stall during `work`, in milliseconds.
@@ -82,16 +84,18 @@ fn limit(program: &str) -> Rows {
     ];
     let measure = |(name, sizes): (&str, &[usize])| {
         let (server, mut next, started) = (start(program, LIMIT), 0, Instant::now());
-        let (mut socket, mut random) = (server.socket(), fastrand::Rng::with_seed(1));
+        let (mut socket, mut random, mut refused) = (server.socket(), fastrand::Rng::with_seed(1), 0);
         for &size in sizes.iter().cycle().take(10) {
             let keys = next..next + LIMIT / (size + 16);
             next = keys.end;
             let spread = if sizes.len() > 1 { size / 8 } else { 0 };
-            write(&mut socket, keys.map(|key| (key, random.usize(size - spread..=size + spread))), &[]);
+            refused +=
+                write(&mut socket, keys.map(|key| (key, random.usize(size - spread..=size + spread))), &[]);
         }
         [
             (format!("10 x maxmemory, {name}: peak / limit"), memory(&server, "VmHWM") / LIMIT as f64),
             ("  seconds".to_owned(), started.elapsed().as_secs_f64()),
+            ("  writes refused".to_owned(), refused as f64),
         ]
     };
     loads.into_iter().flat_map(measure).collect()

@@ -5,7 +5,7 @@
 
 use super::Keyspace;
 use crate::collections::table::Item;
-use crate::memory::Mover;
+use crate::memory::{Mover, STRIPES};
 
 /// Less waste than this is not worth a round, nor is less than a share of the memory in use.
 const LEAST_WASTE: usize = 2 << 20;
@@ -18,6 +18,9 @@ pub struct Compactor {
     tolerated: usize,
     /// The waste at the last look.
     waste: usize,
+    rounds: usize,
+    /// A level of waste, and the round in which it was reached.
+    settled: (usize, usize),
 }
 
 #[derive(Default)]
@@ -37,6 +40,14 @@ impl Compactor {
         self.round.is_some()
     }
 
+    /// Counts the blind rounds since the waste last changed by much, so that each stripe gets its turn.
+    fn rounds_in_vain(&mut self, round: &Round) -> usize {
+        if round.waste.abs_diff(self.settled.0) > round.threshold / 2 {
+            self.settled = (round.waste, self.rounds);
+        }
+        self.rounds - self.settled.1
+    }
+
     /// Takes note of how many resident bytes hold nothing, and starts a round if that calls for one. Returns
     /// the waste that a round may remove.
     pub fn observe(&mut self, waste: usize, used: usize) -> usize {
@@ -46,7 +57,10 @@ impl Compactor {
         let (removable, threshold) =
             (lasting.saturating_sub(self.tolerated), LEAST_WASTE.max(used / LEAST_SHARE));
         if removable > threshold && self.round.is_none() {
-            self.round = Some(Round { next: Some((0, 0)), waste: lasting, threshold, ..Round::default() });
+            self.rounds += 1;
+            let mover = Mover { turn: self.rounds, ..Mover::default() };
+            self.round =
+                Some(Round { next: Some((0, 0)), mover, waste: lasting, threshold, ..Round::default() });
         }
         removable
     }
@@ -73,8 +87,12 @@ impl Keyspace {
             });
             round.next = self.walk_on(db, next);
         } else {
+            let mover = &round.mover;
             self.counters.compacted_bytes += mover.moved as u64;
-            self.compactor.tolerated = if mover.moved < round.threshold / 4 { round.waste } else { 0 };
+            let has_helped = mover.moved - mover.moved_blindly >= round.threshold / 4
+                || mover.moved_blindly >= round.threshold / 4
+                    && self.compactor.rounds_in_vain(&round) < STRIPES;
+            self.compactor.tolerated = if has_helped { 0 } else { round.waste };
             self.compactor.waste = 0;
             return Some(0);
         }

@@ -55,6 +55,10 @@ pub fn maintain(is_urgent: bool) {
     }
 }
 
+/// Blocks of these sizes share pages that mimalloc takes off its lists once they have been full, so that
+/// [`is_stranded`] misses them. Having it keep those pages listed would make it walk all of them at intervals.
+pub const UNREPORTED_SIZES: std::ops::RangeInclusive<usize> = (20 << 10) + 1..=80 << 10;
+
 /// Whether a block lies in a thinly used page that is not the one being filled.
 ///
 /// # Safety

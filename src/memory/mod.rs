@@ -15,7 +15,7 @@ use std::ptr::NonNull;
 
 pub use blob::Blob;
 pub use exemption::{Exemption, exempted};
-pub use mover::Mover;
+pub use mover::{Mover, STRIPES};
 pub use slab::{collect, has_uncollected, return_some, spare};
 
 /// Gives up the memory that has lain unused since the last call. Call it a few times a second, and

@@ -78,3 +78,16 @@ fn memory_goes_back_to_the_system_although_scattered_keys_survive() {
         assert_eq!(client.run::<String>("GET 10"), "v".repeat(size));
     }
 }
+
+#[test]
+fn memory_goes_back_after_scattered_deletes_of_values_of_tens_of_kilobytes() {
+    let server = Server::start(&[]);
+    let mut client = server.connect();
+    let each = |body: &str| format!("for n = 1, 4000 do local text = n .. ('v'):rep(23000) {body} end");
+    let before = number(&mut client, "used_memory_rss");
+    client.script::<()>(&each("redis.call('SET', n, text)"), "", "");
+    client.script::<()>(&each("if n % 5 > 0 then redis.call('DEL', n) end"), "", "");
+    eventually(|| number(&mut client, "used_memory_rss") < before + 45 * MB);
+    eventually(|| number(&mut client, "active_defrag_running") == 0);
+    client.script::<()>(&each("assert(n % 5 > 0 or redis.call('GET', n) == text)"), "", "");
+}
