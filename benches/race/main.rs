@@ -102,7 +102,7 @@ impl Field {
             return println!("\nBullMQ is left out: run `npm ci` in tests/clients.");
         }
         self.head("ns for each job");
-        self.race("BullMQ: add and process", 3, &[], |rig| {
+        self.race("BullMQ: add and process", ROUNDS, &[], |rig| {
             let (before, arguments) = (rig.time(), [rig.server.port.to_string(), JOBS.to_string()]);
             assert!(
                 Command::new("node").arg(folder.join("jobs.js")).args(arguments).status().unwrap().success()
