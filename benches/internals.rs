@@ -116,7 +116,8 @@ struct Session {
 impl Session {
     fn new() -> Self {
         let mut engine = Engine::new(config::Config::default(), clock::Clock::system()).unwrap();
-        let client = engine.connect(Peer::default(), Doorbell::new(Waker::noop().clone()));
+        let peer = Peer { remote: "127.0.0.1:1".into(), ..Peer::default() };
+        let client = engine.connect(peer, Doorbell::new(Waker::noop().clone()));
         Self { engine, batch: Batch { client, ..Batch::default() } }
     }
 
@@ -130,6 +131,7 @@ impl Session {
                 response = self.engine.send(Request::Resume);
             }
             let Response::Batch(batch) = response else { unreachable!() };
+            assert!(batch.status != engine::Status::Close, "{}", batch.output.escape_ascii());
             self.batch = batch;
         }
         &self.batch.output
