@@ -29,13 +29,12 @@ impl Server {
     /// Takes a batch from the engine's first response to the moment that its replies may leave.
     #[inline]
     pub async fn finish(&self, response: Response) -> Batch {
-        let Response::Batch(mut batch) = self.settle(response).await else {
+        let Response::Batch(batch) = self.settle(response).await else {
             unreachable!("a batch comes back as a batch")
         };
         if batch.status == Status::Shutdown {
             self.stop.notify_one();
         }
-        self.buffers.return_input(&mut batch.input);
         poll_fn(|task| self.gate.poll_open(batch.hold, task)).await;
         batch
     }
@@ -65,11 +64,14 @@ impl Link for Server {
 
     #[inline]
     async fn run(&self, batch: Batch) -> Batch {
-        let response = self.engine.borrow_mut().send(Request::Batch(batch));
+        let mut response = self.engine.borrow_mut().send(Request::Batch(batch));
+        if let Response::Batch(batch) = &mut response {
+            // Other connections read while this one's replies wait.
+            self.buffers.return_input(&mut batch.input);
+        }
         match response {
-            Response::Batch(mut batch) if self.may_leave(&batch) => {
+            Response::Batch(batch) if self.may_leave(&batch) => {
                 if (1..READ_SIZE).contains(&batch.output.len()) && batch.loan.is_none() {
-                    self.buffers.return_input(&mut batch.input);
                     let_ready_tasks_run().await;
                 }
                 batch

@@ -12,8 +12,7 @@ use crate::client::Replies;
 use crate::keyspace::Event;
 use crate::number::{Extended, parse_int};
 use crate::value::string::LargeString;
-use crate::value::{Body, Large};
-use crate::value::{Entry, Str};
+use crate::value::{Body, Entry, Large, Str};
 
 pub const NOT_FINITE: Error = Error::Fixed("ERR increment would produce NaN or Infinity");
 
