@@ -7,20 +7,32 @@ use tempfile::TempDir;
 
 use crate::support::{INDIVIS, Server, eventually, free_port};
 
-fn start_node() -> Server {
+/// Starts a node on new ports, or gives its log if it refuses.
+pub fn try_start_node(program: &str, folder: &Arc<TempDir>, flags: &str) -> Result<Server, String> {
     // Another test may take either port between its choice and the server's start.
-    let attempt = |_| {
-        let flags = format!(
-            "--cluster-enabled yes --cluster-port {} --cluster-ping-interval 200 --repl-diskless-sync-delay 0 \
-             --repl-ping-replica-period 1",
-            free_port()
-        );
-        let flags: Vec<_> = flags.split(' ').collect();
-        let node = Server::spawn(INDIVIS, Arc::new(TempDir::new().unwrap()), free_port(), &flags);
-        eventually(|| ["Ready to accept", "in use"].iter().any(|text| node.log().contains(text)));
-        node.log().contains("Ready to accept").then_some(node)
-    };
-    (0..5).find_map(attempt).expect("found no free ports")
+    for _ in 0..5 {
+        let flags = format!("{flags} --cluster-enabled yes --cluster-port {}", free_port());
+        let flags: Vec<_> = flags.split_whitespace().collect();
+        let node = Server::spawn(program, folder.clone(), free_port(), &flags);
+        eventually(|| {
+            ["Ready to accept", "in use", "cannot load"].iter().any(|text| node.log().contains(text))
+        });
+        match node.log() {
+            log if log.contains("Ready to accept") => return Ok(node),
+            log if log.contains("cannot load") => return Err(log),
+            _ => {}
+        }
+    }
+    panic!("found no free ports");
+}
+
+fn start_node() -> Server {
+    let flags = "--cluster-ping-interval 200 --repl-diskless-sync-delay 0 --repl-ping-replica-period 1";
+    try_start_node(INDIVIS, &Arc::new(TempDir::new().unwrap()), flags).unwrap()
+}
+
+pub fn is_up(node: &Server) -> bool {
+    node.connect().run::<String>("CLUSTER INFO").contains("cluster_state:ok")
 }
 
 pub fn address(node: &Server) -> String {
@@ -51,7 +63,6 @@ pub fn settle(nodes: &[Server]) {
         roles.sort();
         roles
     };
-    let is_up = |node: &Server| node.connect().run::<String>("CLUSTER INFO").contains("cluster_state:ok");
     eventually(|| {
         let first = roles(&nodes[0]);
         first.len() == nodes.len() && nodes.iter().all(|node| is_up(node) && roles(node) == first)

@@ -7,31 +7,15 @@ use std::sync::Arc;
 use tempfile::TempDir;
 
 use crate::certificates::Authority;
-use crate::support::{INDIVIS, Server, eventually, free_port};
+use crate::cluster::{id, is_up, try_start_node};
+use crate::support::{INDIVIS, Server, eventually};
 
 /// No node fails by being slow, until a test lowers the timeout.
-const FLAGS: &str = "--cluster-enabled yes --cluster-node-timeout 60000 --cluster-ping-interval 100 \
+const FLAGS: &str = "--cluster-node-timeout 60000 --cluster-ping-interval 100 \
     --cluster-replica-validity-factor 0 --repl-diskless-sync-delay 0 --lua-time-limit 10";
 
-/// Starts a node on new ports, or gives its log if it refuses.
 fn try_start(program: &str, folder: &Arc<TempDir>, more: &str) -> Result<Server, String> {
-    loop {
-        let flags = format!("{more} {FLAGS} --cluster-port {}", free_port());
-        let node = Server::spawn(
-            program,
-            folder.clone(),
-            free_port(),
-            &flags.split_whitespace().collect::<Vec<_>>(),
-        );
-        eventually(|| {
-            ["Ready to accept", "in use", "cannot load"].iter().any(|text| node.log().contains(text))
-        });
-        match node.log() {
-            log if log.contains("Ready to accept") => return Ok(node),
-            log if log.contains("cannot load") => return Err(log),
-            _ => {}
-        }
-    }
+    try_start_node(program, folder, &format!("{more} {FLAGS}"))
 }
 
 fn start(program: &str, more: &str) -> Server {
@@ -53,10 +37,6 @@ fn tell(node: &Server, line: &str) {
     node.connect().run::<redis::Value>(line);
 }
 
-fn id(node: &Server) -> String {
-    ask(node, "CLUSTER MYID")
-}
-
 fn bus_port(node: &Server) -> u16 {
     node.connect().run::<(String, u16)>("CONFIG GET cluster-port").1
 }
@@ -64,10 +44,6 @@ fn bus_port(node: &Server) -> u16 {
 /// The line of CLUSTER NODES that `viewer` has for a node, or none.
 fn view(viewer: &Server, id: &str) -> String {
     ask(viewer, "CLUSTER NODES").lines().find(|line| line.starts_with(id)).unwrap_or_default().into()
-}
-
-fn is_up(node: &Server) -> bool {
-    ask(node, "CLUSTER INFO").contains("cluster_state:ok")
 }
 
 fn is_replicating(node: &Server) -> bool {
