@@ -33,8 +33,12 @@ fn memory(server: &Server, field: &str) -> f64 {
     kilobytes.unwrap().parse::<f64>().unwrap() * 1024.0
 }
 
+fn write(socket: &mut Socket, keys: impl Iterator<Item = (usize, usize)>, option: &[&str]) {
+    assert_eq!(offer(socket, keys, option), 0, "writes were refused");
+}
+
 /// Stores each key with a value of its size and `option`, a pipeline at a time. Returns how many were refused.
-fn write(socket: &mut Socket, keys: impl Iterator<Item = (usize, usize)>, option: &[&str]) -> usize {
+fn offer(socket: &mut Socket, keys: impl Iterator<Item = (usize, usize)>, option: &[&str]) -> usize {
     let (mut keys, mut request, mut refused) = (keys.peekable(), Vec::new(), 0);
     let tail: String = option.iter().map(|word| format!("${}\r\n{word}\r\n", word.len())).collect();
     while keys.peek().is_some() {
@@ -90,8 +94,10 @@ fn limit(program: &str) -> Rows {
             next = keys.end;
             let spread = if sizes.len() > 1 { size / 8 } else { 0 };
             refused +=
-                write(&mut socket, keys.map(|key| (key, random.usize(size - spread..=size + spread))), &[]);
+                offer(&mut socket, keys.map(|key| (key, random.usize(size - spread..=size + spread))), &[]);
         }
+        // Redis answers OOM now and then as sizes drift.
+        assert!(refused == 0 || program != INDIVIS, "{refused} writes were refused");
         [
             (format!("10 x maxmemory, {name}: peak / limit"), memory(&server, "VmHWM") / LIMIT as f64),
             ("  seconds".to_owned(), started.elapsed().as_secs_f64()),
